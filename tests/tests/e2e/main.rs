@@ -1,0 +1,3 @@
+//! The end-to-end tests: one binary, since each costs a link, with a module for each topic.
+
+mod harness;
