@@ -13,6 +13,22 @@ pub fn fixture(name: impl AsRef<Path>) -> PathBuf {
     repository().join("tests/fixtures").join(name)
 }
 
+/// The job that runs one function of a fixture whose `main` comes from `scenarios.h`.
+pub fn scenario(source: &str, name: &str) -> Command {
+    let mut job = Fixture::new(source).command();
+    job.arg(name);
+    job
+}
+
+/// `file:line` of the line of a fixture that has the comment `line: TAG`.
+#[track_caller]
+pub fn tagged_line(source: &str, tag: &str) -> String {
+    let text = fs::read_to_string(fixture(source)).expect("the fixture exists");
+    let index = text.lines().position(|line| line.contains(&format!("line: {tag}")));
+    let file = source.rsplit('/').next().unwrap_or(source);
+    format!("{file}:{}", index.expect("the fixture has that tag") + 1)
+}
+
 /// A C, C++ or Rust source file, built as distributions build: optimised, with no frame pointers
 /// and no debug information.
 #[derive(Hash)]

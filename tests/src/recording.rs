@@ -98,6 +98,20 @@ impl Recording {
         self.folded_with(view, &[])
     }
 
+    /// In blocks rather than bytes.
+    #[track_caller]
+    pub fn folded_counts(&self, view: &str) -> Folded {
+        self.folded_with(view, &["--count"])
+    }
+
+    /// Asserts that over 99% of allocations have a stack that reaches its thread's first frame.
+    #[track_caller]
+    pub fn assert_stacks_whole(&self) {
+        let all = self.folded_counts("allocated");
+        let cut = all.through(&["[incomplete stack]"]);
+        assert!(cut.total() * 100 < all.total(), "of {} allocations, cut:\n{cut}", all.total());
+    }
+
     #[track_caller]
     pub fn folded_with(&self, view: &str, flags: &[&str]) -> Folded {
         let flags = [&["--format", "folded", "--view", view], flags].concat();

@@ -1,3 +1,11 @@
 //! The end-to-end tests: one binary, since each costs a link, with a module for each topic.
 
+mod cases;
+mod commands;
 mod harness;
+mod heap;
+mod mappings;
+mod markers;
+mod ops;
+mod python;
+mod stacks;
