@@ -13,22 +13,23 @@ const TARGET: &str = "bpfel-unknown-none";
 /// Must be the LLVM of `rustc -vV`, since bpf-linker reads rustc's bitcode.
 pub const LLVM_BIN: &str = "/usr/lib/llvm-22/bin";
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Options {
-    /// Lint the kernel crate instead of building it
+    /// Build it, but leave the committed object alone and fail if that is out of date
     #[arg(long)]
-    pub clippy: bool,
+    check: bool,
+}
+
+fn kernel_object() -> Result<&'static Embedded> {
+    EMBEDDED.iter().find(|built| built.task == "ebpf").context("no kernel object is listed")
+}
+
+pub fn clippy() -> Result<()> {
+    bpf_cargo(kernel_object()?, "clippy")?.args(["--", "-D", "warnings"]).run()
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let built = EMBEDDED.iter().find(|built| built.task == "ebpf").context("no kernel object")?;
-    if !built.has_sources(root()) {
-        eprintln!("{} has no sources here: nothing to build", built.package);
-        return Ok(());
-    }
-    if options.clippy {
-        return bpf_cargo(built, "clippy")?.args(["--", "-D", "warnings"]).run();
-    }
+    let built = kernel_object()?;
     ensure!(
         find_program("bpf-linker").is_some(),
         "bpf-linker is missing\nRun `cargo xtask setup`."
@@ -47,8 +48,15 @@ pub fn run(options: &Options) -> Result<()> {
         let leaked = object.windows(needle.len()).any(|window| window == needle);
         ensure!(!leaked, "the kernel object contains the path {}", path.display());
     }
+    let hash = built.source_hash(root())?;
+    if options.check {
+        // The bytes themselves differ from one checkout's folder to another's.
+        let current = fs::read_to_string(built.hash_file(root())).is_ok_and(|old| old == hash);
+        ensure!(current, "{} is out of date\nRun `cargo xtask ebpf` and commit it.", built.file);
+        return Ok(());
+    }
     write_if_changed(&root().join(built.file), &object)?;
-    write_if_changed(&built.hash_file(root()), built.source_hash(root())?.as_bytes())?;
+    write_if_changed(&built.hash_file(root()), hash.as_bytes())?;
     eprintln!("wrote {} ({} bytes)", built.file, object.len());
     Ok(())
 }

@@ -1,13 +1,18 @@
 //! Development tasks: `cargo xtask --help`.
 
+mod bench;
 #[path = "../../tests/src/cache.rs"]
 mod cache;
+mod demo;
 mod ebpf;
 #[path = "../../tracer/embedded.rs"]
 mod embedded;
+mod layout;
+mod lint;
 mod process;
 mod setup;
 mod test;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -20,6 +25,14 @@ enum Task {
     Setup(setup::Options),
     /// Set up, then run the tests
     Test(test::Options),
+    /// Check formatting, lints, types and the direction of imports
+    Lint(lint::Options),
+    /// Trace a small leaking program, and leave its report and flamegraph
+    Demo,
+    /// Measure what tracing costs, beside other tools
+    Bench(bench::Options),
+    /// Run tests on Debian's older kernels, under QEMU
+    Vm(vm::Options),
     /// Rebuild the kernel object that `trace` embeds
     Ebpf(ebpf::Options),
 }
@@ -28,6 +41,10 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Setup(options) => setup::run(&options),
         Task::Test(options) => test::run(&options),
+        Task::Lint(options) => lint::run(&options),
+        Task::Demo => demo::run(),
+        Task::Bench(options) => bench::run(&options),
+        Task::Vm(options) => vm::run(&options),
         Task::Ebpf(options) => ebpf::run(&options),
     };
     match result {

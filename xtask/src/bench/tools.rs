@@ -1,0 +1,85 @@
+//! What the jobs run under. A new mode or peer is a row.
+
+use std::process::Command;
+
+use super::Bench;
+use super::jobs::Job;
+use crate::cache::environment_dir;
+use crate::process::command;
+
+pub enum Runner {
+    /// `trace run` with these flags.
+    Trace(&'static [&'static str]),
+    /// The same, where they matter only to Python.
+    TraceOnPython(&'static [&'static str]),
+    Bpftrace,
+    Heaptrack,
+    Memray,
+}
+
+pub struct Tool {
+    pub name: &'static str,
+    pub runner: Runner,
+}
+
+/// Empty probes where exact mode has its own: the least that it could cost.
+pub const FLOOR: &str = "floor";
+
+pub const TOOLS: &[Tool] = &[
+    Tool { name: FLOOR, runner: Runner::Trace(&["--mode", "exact", "--empty-probes"]) },
+    Tool { name: "exact", runner: Runner::Trace(&["--mode", "exact"]) },
+    Tool {
+        name: "exact-native",
+        runner: Runner::TraceOnPython(&["--mode", "exact", "--no-python"]),
+    },
+    Tool { name: "off", runner: Runner::Trace(&["--mode", "off"]) },
+    Tool { name: "bpftrace", runner: Runner::Bpftrace },
+    Tool { name: "heaptrack", runner: Runner::Heaptrack },
+    Tool { name: "memray", runner: Runner::Memray },
+];
+
+pub fn names() -> Vec<&'static str> {
+    TOOLS.iter().map(|tool| tool.name).collect()
+}
+
+impl Tool {
+    pub fn suits(&self, job: &Job) -> bool {
+        match self.runner {
+            _ if job.marked => self.name == "exact",
+            Runner::TraceOnPython(_) | Runner::Memray => job.python.is_some(),
+            _ => true,
+        }
+    }
+
+    /// bpftrace would take minutes over the whole of a C job, whose steps are all alike.
+    pub fn size_divisor(&self, job: &Job) -> u64 {
+        if matches!(self.runner, Runner::Bpftrace) && job.python.is_none() { 10 } else { 1 }
+    }
+
+    /// `job` under this tool, which writes into the folder `output`.
+    pub fn wrap(&self, bench: &Bench, job: &[String], output: &str) -> Command {
+        let file = format!("{output}/recording");
+        let mut wrapped;
+        match self.runner {
+            Runner::Trace(flags) | Runner::TraceOnPython(flags) => {
+                wrapped = command(&bench.trace);
+                wrapped.args(["run", "-o", &file]).args(flags).arg("--").args(job);
+            }
+            Runner::Bpftrace => {
+                wrapped = command("bpftrace");
+                wrapped.args(["-c", &job.join(" "), "bench/baseline.bt"]);
+            }
+            Runner::Heaptrack => {
+                wrapped = command("heaptrack");
+                wrapped.args(["-o", &file]).args(job);
+            }
+            Runner::Memray => {
+                wrapped = command(&job[0]);
+                let site = environment_dir("memray").join("lib/python3.11/site-packages");
+                wrapped.args(["-m", "memray", "run", "--native", "-o", &file]).args(&job[1..]);
+                wrapped.env("PYTHONPATH", site);
+            }
+        }
+        wrapped
+    }
+}
