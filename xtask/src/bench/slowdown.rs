@@ -32,6 +32,9 @@ pub fn print(bench: &Bench) -> Result<()> {
     for job in JOBS.iter().filter(|job| chosen(&bench.options.jobs, job.file)) {
         let wanted = |tool: &&Tool| tool.suits(job) && chosen(&bench.options.tools, tool.name);
         let tools: Vec<&Tool> = TOOLS.iter().filter(wanted).collect();
+        if tools.is_empty() {
+            continue;
+        }
         let words = job.prepare(bench)?;
         let mut rows: Vec<Result<Vec<Pair>>> = tools.iter().map(|_| Ok(Vec::new())).collect();
         for round in 0..bench.options.rounds as usize {
@@ -103,7 +106,7 @@ fn measure(bench: &Bench, job: &Job, words: &[String], tool: &Tool) -> Result<Pa
     alone.args(&sized(size)[1..]);
     let untraced = seconds(alone, size)?;
 
-    let (output, size) = (bench.path(tool.name), size.div_ceil(tool.size_divisor(job)));
+    let (output, size) = (bench.path(tool.name), tool.size(job, size));
     fs::create_dir_all(&output)?;
     let traced = seconds(tool.wrap(bench, &sized(size), &output), size)?;
     let recording = format!("{output}/recording");

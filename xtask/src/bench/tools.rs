@@ -51,9 +51,15 @@ impl Tool {
         }
     }
 
-    /// bpftrace would take minutes over the whole of a C job, whose steps are all alike.
-    pub fn size_divisor(&self, job: &Job) -> u64 {
-        if matches!(self.runner, Runner::Bpftrace) && job.python.is_none() { 10 } else { 1 }
+    /// How much of `job` it gets. A job's steps are all alike, and figures are for one step.
+    pub fn size(&self, job: &Job, usual: u64) -> u64 {
+        match self.runner {
+            // The whole would take minutes.
+            Runner::Bpftrace if job.python.is_none() => usual.div_ceil(10),
+            // It stalls the job once, while it reads symbols, which a short run would overstate.
+            Runner::Heaptrack => usual * 5,
+            _ => usual,
+        }
     }
 
     /// `job` under this tool, which writes into the folder `output`.
