@@ -1,5 +1,10 @@
 //! The command line: a file per command, and the wiring between the layers.
 
+mod export;
+mod flamegraph;
+mod reading;
+mod report;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -15,7 +20,14 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Say what grew, what crashed and what was slow
+    Report(report::Args),
+    /// Draw one view of a recording as SVG
+    Flamegraph(flamegraph::Args),
+    /// Write a recording in another tool's format
+    Export(export::Args),
+}
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
@@ -32,5 +44,9 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
-    match command {}
+    match command {
+        Command::Report(args) => report::execute(args),
+        Command::Flamegraph(args) => flamegraph::execute(args),
+        Command::Export(args) => export::execute(args),
+    }
 }

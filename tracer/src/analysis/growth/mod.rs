@@ -1,0 +1,246 @@
+//! Which stacks keep growing, and why the other large ones are no leak.
+//!
+//! Each stack is judged within one process. Growth that is spread too thinly for that is looked
+//! for again by innermost function, and then in all that is left of the process.
+
+pub mod activity;
+mod history;
+mod shape;
+pub mod trend;
+
+use std::cmp::Reverse;
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+use self::activity::Activities;
+use self::history::{History, Rows};
+pub use self::shape::Shape;
+use self::shape::{Case, LEAST_GROWTH};
+use self::trend::Trend;
+use super::ops::OpId;
+use super::paths::PathId;
+use super::scope::Scope;
+use crate::model::{Amount, KindClass, KindId, Launch, Nanos, ProcessId};
+
+const SECOND: Nanos = 1_000_000_000;
+
+/// The course of one stack's memory.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub shape: Shape,
+    pub path: PathId,
+    pub op: OpId,
+    pub kind: KindId,
+    /// Above one if it is the sum of many stacks, of which `path` holds most.
+    pub stacks: usize,
+    /// With the bytes that each gained, most first.
+    pub processes: Vec<(ProcessId, u64)>,
+    /// All zero unless it grows.
+    pub trend: Trend,
+    /// At the end, or as its process began to shut down.
+    pub held: Amount,
+    pub peak_bytes: u64,
+    pub oldest_age: Nanos,
+    pub median_age: Nanos,
+    /// How long its freed blocks lived, on average.
+    pub mean_life: Nanos,
+    pub any_freed: bool,
+    pub freed_at_exit: bool,
+    /// Its live bytes over its life, at up to 24 even steps.
+    pub outline: Vec<u64>,
+}
+
+#[derive(Default)]
+pub struct Growth {
+    /// Fastest first.
+    pub suspects: Vec<Finding>,
+    /// Large stacks that are no leak: growing backlogs first, then by size.
+    pub others: Vec<Finding>,
+}
+
+struct Judge<'a> {
+    scope: &'a Scope<'a>,
+    activities: &'a Activities,
+    rows: Rows,
+    live: &'a dyn Fn(usize) -> u64,
+}
+
+impl Growth {
+    /// Judges the sites that are `open`. `live` gives a site's bytes at the end.
+    pub fn new(
+        scope: &Scope,
+        activities: &Activities,
+        open: &[bool],
+        live: &dyn Fn(usize) -> u64,
+    ) -> Self {
+        let judge = Judge { scope, activities, rows: Rows::new(scope, &activities.steps), live };
+        let can_leak = |site: &usize| {
+            let kind = scope.kind_of(*site);
+            kind.is_some_and(|kind| kind.class != KindClass::FilePages)
+                && !judge.rows.dropped[*site]
+        };
+        let sites: Vec<usize> =
+            (0..open.len()).filter(|&site| open[site]).filter(can_leak).collect();
+        let (mut suspects, mut others, mut rest) = (Vec::new(), Vec::new(), Vec::new());
+        let (path, op) = (|site| scope.paths.of_site(site), |site| scope.ops.of_site(site));
+        for group in judge.group(&sites, |site| (path(site), op(site))) {
+            match judge.judge(&group) {
+                Some(found) if found.shape.is_suspect() => suspects.push(found),
+                Some(found) if found.shape == Shape::GrowingBacklog => others.push(found),
+                found => {
+                    others.extend(found);
+                    rest.extend(group.into_iter().filter(|&site| !judge.is_start_up(site)));
+                }
+            }
+        }
+        let leaf = |site| (scope.paths.split(path(site)).map(|(_, frame)| frame), op(site));
+        let rest = judge.spread(judge.group(&rest, leaf), 2 * SECOND, &mut suspects);
+        judge.spread(judge.group(&rest, |_| ()), 20 * SECOND, &mut suspects);
+
+        let mut suspects = across_processes(suspects);
+        suspects.sort_by(|a, b| b.trend.per_second.total_cmp(&a.trend.per_second));
+        others.retain(|other| !suspects.iter().take(100).any(|s| s.path == other.path));
+        let size =
+            |f: &Finding| if f.shape == Shape::Released { f.peak_bytes / 4 } else { f.peak_bytes };
+        others.sort_by_key(|f| Reverse((f.shape == Shape::GrowingBacklog, size(f))));
+        Self { suspects, others }
+    }
+
+    pub fn backlogs(&self) -> impl Iterator<Item = &Finding> {
+        self.others.iter().take_while(|other| other.shape == Shape::GrowingBacklog)
+    }
+}
+
+impl Judge<'_> {
+    /// Splits sites by process, kind and `key`, in the order of each group's first site.
+    fn group<K: Hash + Eq>(&self, sites: &[usize], key: impl Fn(usize) -> K) -> Vec<Vec<usize>> {
+        let mut groups: Vec<Vec<usize>> = Vec::new();
+        let mut known = FxHashMap::default();
+        for &site in sites {
+            let key =
+                (self.scope.process_of(site), self.scope.recording.sites[site].kind, key(site));
+            let at = *known.entry(key).or_insert(groups.len());
+            groups.resize(groups.len().max(at + 1), Vec::new());
+            groups[at].push(site);
+        }
+        groups
+    }
+
+    /// Adds the groups that leak for `long` or more to `suspects`; returns the others' sites.
+    fn spread(
+        &self,
+        groups: Vec<Vec<usize>>,
+        long: Nanos,
+        suspects: &mut Vec<Finding>,
+    ) -> Vec<usize> {
+        let mut rest = Vec::new();
+        for group in groups {
+            let leaks = |found: &Finding| {
+                let Trend { rises, gained_late, since, until, .. } = found.trend;
+                found.shape == Shape::Leak
+                    && rises >= 8
+                    && gained_late >= 512 << 10
+                    && until - since >= long
+            };
+            match (group.len() > 1).then(|| self.judge(&group)).flatten().filter(leaks) {
+                Some(found) => suspects.push(found),
+                None => rest.extend(group),
+            }
+        }
+        rest
+    }
+
+    fn is_start_up(&self, site: usize) -> bool {
+        self.scope.ops.context(&self.scope.recording.sites[site]).start_up
+    }
+
+    fn judge(&self, sites: &[usize]) -> Option<Finding> {
+        let Self { scope, activities, rows, .. } = self;
+        let (recording, steps) = (scope.recording, &activities.steps);
+        if sites.iter().fold(0, |sum, &site| rows.allocated[site].saturating_add(sum))
+            < LEAST_GROWTH
+        {
+            return None;
+        }
+        let main = *sites.iter().max_by_key(|&&site| ((self.live)(site), rows.allocated[site]))?;
+        let process = recording.process(scope.process_of(main));
+        let activity = activities.of(process.id);
+        let history = History::new(rows, sites, steps, activity, LEAST_GROWTH)?;
+        let mut threads: Vec<_> = sites.iter().map(|&site| recording.sites[site].thread).collect();
+        threads.sort_unstable();
+        threads.dedup();
+        let kind = recording.sites[main].kind?;
+        let case = Case {
+            history: &history,
+            steps,
+            process: activity,
+            clock: &activities.clock(process.id, &threads),
+            sample_bytes: recording.kind(kind).sample_bytes.unwrap_or(0),
+            start_up: self.is_start_up(main),
+            seen_from_start: process.started > scope.start()
+                || recording.header.launch == Launch::Run && scope.start() < SECOND / 10,
+        };
+        let (mut shape, mut trend) = case.judge();
+        // A helper that the job ran and outlived took its memory with it.
+        let outlived = |(end, _): (Nanos, _)| {
+            process
+                .parent
+                .is_some_and(|id| recording.process(id).ended.is_none_or(|own| own.0 > end))
+        };
+        if trend.rises > 0
+            && trend.until - trend.since < SECOND / 2
+            && process.ended.is_some_and(outlived)
+        {
+            (shape, trend) = (Shape::Released, Trend::default());
+        }
+        let mut paths: Vec<PathId> = sites.iter().map(|&site| scope.paths.of_site(site)).collect();
+        paths.sort_unstable();
+        paths.dedup();
+        let (held, now) = (history.held(), steps.ends[history.last()]);
+        let bytes = || history.live.iter().map(|live| live.bytes);
+        let shown = history.live.len().min(24);
+        Some(Finding {
+            shape,
+            path: scope.paths.of_site(main),
+            op: scope.ops.of_site(main),
+            kind,
+            stacks: paths.len(),
+            processes: vec![(process.id, trend.gained)],
+            trend,
+            held,
+            peak_bytes: bytes().max()?,
+            oldest_age: now - steps.ends[history.born_by(0.0)],
+            median_age: now - steps.ends[history.born_by(0.5)],
+            mean_life: history.mean_life,
+            any_freed: history.any_freed,
+            freed_at_exit: activity.ended && history.left_at_exit.bytes < held.bytes / 2,
+            outline: (1..=shown)
+                .map(|at| history.live[at * history.live.len() / shown - 1].bytes)
+                .collect(),
+        })
+    }
+}
+
+/// Joins the suspects that are the same stack in different processes.
+fn across_processes(mut suspects: Vec<Finding>) -> Vec<Finding> {
+    suspects.sort_by_key(|found| (found.path, found.op, found.kind, Reverse(found.trend.gained)));
+    let join = |same: &[Finding]| {
+        let mut whole = same[0].clone();
+        for part in &same[1..] {
+            whole.processes.extend(&part.processes);
+            whole.held += part.held;
+            whole.peak_bytes = whole.peak_bytes.saturating_add(part.peak_bytes);
+            whole.trend.gained = whole.trend.gained.saturating_add(part.trend.gained);
+            whole.trend.until = whole.trend.until.max(part.trend.until);
+            whole.trend.since = whole.trend.since.min(part.trend.since);
+            whole.any_freed |= part.any_freed;
+        }
+        // Rates add up only where the processes grew at the same time.
+        let length = |trend: &Trend| (trend.until - trend.since).max(1) as f64;
+        let sum: f64 = same.iter().map(|part| part.trend.per_second * length(&part.trend)).sum();
+        whole.trend.per_second = same[0].trend.per_second.max(sum / length(&whole.trend));
+        whole
+    };
+    suspects.chunk_by(|a, b| (a.path, a.op, a.kind) == (b.path, b.op, b.kind)).map(join).collect()
+}

@@ -1,0 +1,124 @@
+//! What was lost, estimated or unseen, and so has to be said beside a result.
+
+use super::scope::Scope;
+use super::view::View;
+use crate::model::{Bytes, Mode, Severity};
+
+#[derive(Clone, Debug, Default)]
+pub struct Quality {
+    pub mode: Mode,
+    pub lost_events: u64,
+    pub unseen_frees: u64,
+    pub older_frees: u64,
+    /// Allocations, or samples, whose stack is cut.
+    pub incomplete_stacks: u64,
+    pub stacks: u64,
+    /// The coarsest sampling among the selected kinds, if any is an estimate.
+    pub sample_bytes: Option<u64>,
+    /// Some process's memory could not be observed.
+    pub blind: bool,
+    /// Worst first.
+    pub notes: Vec<(Severity, String)>,
+}
+
+impl Quality {
+    pub fn new(scope: &Scope) -> Self {
+        let recording = scope.recording;
+        let mut quality = Self { mode: recording.mode(), ..Self::default() };
+        let mut events = vec![0u64; recording.sites.len()];
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
+        for tick in &recording.ticks {
+            add(&mut quality.lost_events, tick.losses.events);
+            add(&mut quality.unseen_frees, tick.losses.unseen_frees);
+            add(&mut quality.older_frees, tick.older_frees);
+            tick.allocated.iter().for_each(|r| add(&mut events[r.site.index()], r.amount.count));
+            let time = tick.on_cpu.iter().chain(&tick.off_cpu);
+            time.for_each(|row| add(&mut events[row.site.index()], row.samples));
+        }
+        for (at, site) in recording.sites.iter().enumerate().filter(|(at, _)| scope.selected[*at]) {
+            add(&mut quality.stacks, events[at]);
+            if scope.ops.context(site).cut {
+                add(&mut quality.incomplete_stacks, events[at]);
+            }
+            let sample_bytes = scope.kind_of(at).and_then(|kind| kind.sample_bytes);
+            quality.sample_bytes = quality.sample_bytes.max(sample_bytes);
+        }
+        let mut seen = rustc_hash::FxHashSet::default();
+        for note in recording.notes.iter().filter(|note| seen.insert(&note.text)) {
+            quality.notes.push((note.severity, note.text.clone()));
+            quality.blind |= note.severity == Severity::Blind;
+        }
+        quality.add_own_notes(scope);
+        quality.notes.sort_by_key(|(severity, _)| std::cmp::Reverse(*severity));
+        quality
+    }
+
+    fn add_own_notes(&mut self, scope: &Scope) {
+        let mut say = |severity, text| self.notes.push((severity, text));
+        if self.lost_events > 0 {
+            let text = "events were lost: totals may be low, and a lost free looks like a leak.";
+            say(Severity::Warning, format!("{} {text}", self.lost_events));
+        }
+        if self.unseen_frees > 0 {
+            let text =
+                "blocks were freed unseen. Each counts as live until its address was reused.";
+            say(Severity::Warning, format!("{} {text}", self.unseen_frees));
+        }
+        if self.incomplete_stacks > 0 {
+            let share = 100.0 * self.incomplete_stacks as f64 / self.stacks as f64;
+            let severity = if share >= 1.0 { Severity::Warning } else { Severity::Info };
+            let text = "of stacks lack their outer frames; they begin with [incomplete stack].";
+            say(severity, format!("{:.1}% {text}", share.max(0.1)));
+        }
+        for change in &scope.recording.mode_changes {
+            let (time, reason) = (change.time as f64 / 1e9, change.reason.trim_end_matches('.'));
+            say(
+                Severity::Info,
+                format!("From {time:.1} s the mode was {}: {reason}.", change.mode),
+            );
+        }
+        for process in scope.processes().filter(|process| process.unseen >= 100_000_000) {
+            if process.parent.is_some() && process.started > 0 {
+                let (pid, time) = (process.pid, process.unseen as f64 / 1e9);
+                say(Severity::Info, format!("The first {time:.2} s of process {pid} went unseen."));
+            }
+        }
+    }
+
+    /// The standard error of an amount of memory; absent if amounts are exact.
+    pub fn error_of(&self, bytes: u64) -> Option<u64> {
+        self.sample_bytes.map(|sample| (bytes as f64 * sample as f64).sqrt() as u64)
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        let serious = self.notes.iter().filter(|(severity, _)| *severity >= Severity::Warning);
+        serious.map(|(_, text)| text.as_str())
+    }
+
+    /// Says that memory figures are estimates, if they are, with the error of `bytes`.
+    pub fn estimate_note(&self, bytes: u64) -> Option<String> {
+        let (sample, error) = (Bytes(self.sample_bytes?), Bytes(self.error_of(bytes)?));
+        Some(format!(
+            "Memory figures are estimates from one sample per {sample}: {} is ±{error} \
+             (one standard error).",
+            Bytes(bytes)
+        ))
+    }
+
+    /// All that has to go with a view whose values sum to `bytes`.
+    pub fn caveats(&self, scope: &Scope, view: View, bytes: u64) -> Vec<String> {
+        let mut caveats: Vec<String> = self.warnings().map(str::to_owned).collect();
+        if !view.is_time() {
+            caveats.extend(self.estimate_note(bytes));
+            if self.mode == Mode::Off && scope.recording.kinds.is_empty() {
+                caveats.push("Memory was not recorded (--mode off).".into());
+            }
+        }
+        if view == View::Freed && !scope.recording.header.free_stacks {
+            let text = "Freed memory is shown under the stacks that allocated it. \
+                        Record with --free-stacks to see who freed it.";
+            caveats.push(text.into());
+        }
+        caveats
+    }
+}

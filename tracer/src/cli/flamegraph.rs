@@ -1,0 +1,58 @@
+//! `trace flamegraph`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::reading::{Filters, Input, warn, write_to};
+use crate::analysis::Scope;
+use crate::analysis::view::{Grouping, View};
+use crate::report::drawing::Drawing;
+use crate::report::flamegraph;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// The SVG file to write; standard output by default
+    #[arg(short, long, value_name = "OUT.svg")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    view: ViewFlags,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(clap::Args)]
+pub struct ViewFlags {
+    /// What to show [default: live; cpu if only time was recorded]
+    #[arg(long, value_enum)]
+    pub view: Option<View>,
+    /// Count blocks or samples, rather than bytes or nanoseconds
+    #[arg(long)]
+    counts: bool,
+    /// Put these levels above the stacks
+    #[arg(long, visible_alias = "group-by", value_enum, value_name = "BY", value_delimiter = ',')]
+    group: Vec<Grouping>,
+}
+
+impl ViewFlags {
+    pub fn drawing<'a>(&self, scope: &'a Scope<'a>) -> anyhow::Result<Drawing<'a>> {
+        let recording = scope.recording;
+        let only_time = recording.kinds.is_empty() && View::Cpu.check(scope).is_ok();
+        let view = self.view.unwrap_or(if only_time { View::Cpu } else { View::Live });
+        view.check(scope)?;
+        Ok(Drawing::new(scope, view, self.counts, &self.group))
+    }
+}
+
+pub fn execute(args: Args) -> anyhow::Result<ExitCode> {
+    let recording = args.input.open()?;
+    let scope = Scope::new(&recording, args.filters.selection())?;
+    let drawing = args.view.drawing(&scope)?;
+    let captions = drawing.captions();
+    warn(&captions.caveats);
+    write_to(args.output.as_deref(), &args.input.files, |out| {
+        flamegraph::write(&scope, &drawing.tree, &captions, out)
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

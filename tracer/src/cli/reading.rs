@@ -1,0 +1,159 @@
+//! What the commands that read recordings share: their flags, and their input and output.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+
+use crate::analysis::Selection;
+use crate::analysis::merge::merge;
+use crate::analysis::paths::FrameFilter;
+use crate::analysis::window::narrow;
+use crate::model::{Nanos, Recording, printable};
+use crate::recording;
+use crate::report::units::duration;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Selection")]
+pub struct Filters {
+    /// Which frames to show
+    #[arg(long, value_enum, default_value_t)]
+    frames: FrameFilter,
+    /// Count each function whose name contains PATTERN as an op; `*`, `^` and `$` work
+    #[arg(long = "op", value_name = "PATTERN")]
+    op_patterns: Vec<String>,
+    /// Only this op, such as `aten::mm`, `aten::*` or `(none)`
+    #[arg(long, value_name = "NAME")]
+    only_op: Vec<String>,
+    /// Only this kind of memory, such as `malloc` or `mmap`
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    kind: Vec<String>,
+    /// Only the threads with this name or id
+    #[arg(long, value_name = "NAME|TID")]
+    thread: Vec<String>,
+    /// Only this process
+    #[arg(long = "pid", id = "only_pid", value_name = "PID", value_delimiter = ',')]
+    pid: Vec<u32>,
+    /// Only the processes of this rank
+    #[arg(long, value_delimiter = ',')]
+    rank: Vec<u32>,
+}
+
+impl Filters {
+    pub fn selection(&self) -> Selection {
+        Selection {
+            frames: self.frames,
+            op_patterns: self.op_patterns.clone(),
+            ops: self.only_op.clone(),
+            kinds: self.kind.clone(),
+            threads: self.thread.clone(),
+            pids: self.pid.clone(),
+            ranks: self.rank.clone(),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Input {
+    /// Recordings; several are joined into one job
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Leave out what was allocated before this time, such as `30s`
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    from: Option<Nanos>,
+    /// End at this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    to: Option<Nanos>,
+}
+
+impl Input {
+    pub fn open(&self) -> anyhow::Result<Recording> {
+        for (at, path) in self.files.iter().enumerate() {
+            if self.files[..at].iter().any(|earlier| same_file(earlier, path)) {
+                bail!(
+                    "{} is named twice, and would count twice\nName each recording once.",
+                    path.display()
+                );
+            }
+        }
+        let parts = self.files.iter().map(|path| recording::open(path));
+        let mut recording = merge(parts.collect::<Result<_, _>>()?);
+        if self.from.is_some() || self.to.is_some() {
+            let (from, to) = (self.from.unwrap_or(0), self.to.unwrap_or(Nanos::MAX));
+            if from >= to.min(recording.duration()) {
+                bail!(
+                    "no time lies between --from and --to\n\
+                     Give --from first and --to later, within the recording's {}.",
+                    duration(recording.duration())
+                );
+            }
+            narrow(&mut recording, from, to);
+        }
+        Ok(recording)
+    }
+}
+
+/// Seconds, or a time with units.
+pub fn parse_time(text: &str) -> Result<Nanos, String> {
+    let seconds = text.parse().ok().and_then(|s| std::time::Duration::try_from_secs_f64(s).ok());
+    let time = seconds.or_else(|| humantime::parse_duration(text).ok());
+    let time = time.ok_or("give a time from the recording's start, such as 1.5s, 200ms or 10m")?;
+    Ok(time.as_nanos().try_into().unwrap_or(Nanos::MAX))
+}
+
+fn same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(a).is_some_and(|a| Some(a) == identity(b))
+}
+
+/// Writes to `path`, which must be none of `inputs`, or without one to standard output.
+pub fn write_to(
+    path: Option<&Path>,
+    inputs: &[PathBuf],
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    let through = |out: Box<dyn Write>| {
+        let mut out = BufWriter::with_capacity(1 << 16, out);
+        write(&mut out).and_then(|()| out.flush())
+    };
+    match path.filter(|path| *path != Path::new("-")) {
+        None => match through(Box::new(io::stdout().lock())) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            result => result.context("cannot write to standard output"),
+        },
+        Some(path) if inputs.iter().any(|input| same_file(input, path)) => {
+            bail!("{} is the recording itself\nName another file for the output.", path.display())
+        }
+        Some(path) => File::create(path).and_then(|file| through(Box::new(file))).map_err(|error| {
+            anyhow!(
+                "cannot write {}: {error}\nName a file in a directory that exists, that you may \
+                 write to and that has room.",
+                path.display()
+            )
+        }),
+    }
+}
+
+pub fn write_json(value: &serde_json::Value) -> anyhow::Result<()> {
+    // JSON lets some characters through that a terminal acts on.
+    let acts =
+        |c: char| c >= '\u{7f}' && printable(c.encode_utf8(&mut [0; 4])).len() > c.len_utf8();
+    let text = serde_json::to_string_pretty(value)?;
+    write_to(None, &[], |out| {
+        for part in text.split_inclusive(acts) {
+            match part.chars().next_back().filter(|&c| acts(c)) {
+                Some(c) => {
+                    write!(out, "{}\\u{:04x}", &part[..part.len() - c.len_utf8()], c as u32)?
+                }
+                None => out.write_all(part.as_bytes())?,
+            }
+        }
+        writeln!(out)
+    })
+}
+
+pub fn warn(caveats: &[String]) {
+    caveats.iter().for_each(|caveat| eprintln!("trace: note: {}", printable(caveat)));
+}

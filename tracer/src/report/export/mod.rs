@@ -1,0 +1,3 @@
+//! Other tools' formats, a file each.
+
+pub mod folded;

@@ -1,0 +1,36 @@
+//! The outputs: text, JSON, flamegraphs, the HTML page and other tools' formats.
+
+pub mod drawing;
+pub mod export;
+pub mod flamegraph;
+pub mod json;
+pub mod text;
+pub mod units;
+pub mod wording;
+
+pub use json::incident::incident_json;
+pub use text::{incident_text, summary};
+
+use crate::analysis::Scope;
+use crate::model::Incident;
+
+/// How much a report lists.
+#[derive(Clone, Copy, Debug)]
+pub struct Detail {
+    /// The length of lists of stacks. Lists of shorter rows are a few times as long.
+    pub top: usize,
+    /// Adds the temporal report, with this many windows.
+    pub windows: Option<usize>,
+}
+
+impl Default for Detail {
+    fn default() -> Self {
+        Self { top: 5, windows: None }
+    }
+}
+
+/// Those of the selected processes.
+fn incidents<'a>(scope: &Scope<'a>) -> impl Iterator<Item = &'a Incident> {
+    let recording = scope.recording;
+    recording.incidents.iter().filter(|one| scope.selection.has(recording.process(one.process)))
+}

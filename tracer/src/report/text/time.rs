@@ -1,0 +1,156 @@
+//! The tables of time: functions, lines, the call tree, threads and spans.
+
+use super::memory::more;
+use super::page::Page;
+use crate::analysis::Scope;
+use crate::analysis::names::{short_label, short_name, thread_label};
+use crate::analysis::ops::OpId;
+use crate::analysis::spans;
+use crate::analysis::time::Profile;
+use crate::analysis::view::View;
+use crate::model::{Nanos, Span};
+use crate::report::units::{bytes, clip, count, duration, percent, plural};
+
+pub fn profile(page: &mut Page, scope: &Scope, profile: &Profile, top: usize) {
+    let total = profile.tree.total();
+    let title = if profile.view == View::Cpu { "CPU time" } else { "Wall time" };
+    page.heading(format!(
+        "{title}: {} over all threads, from {}",
+        duration(total),
+        plural(profile.samples, "sample")
+    ));
+    if total == 0 {
+        return;
+    }
+    let timed = |time: Nanos| vec![duration(time), percent(time, total)];
+    let functions = profile.functions.iter().take(top);
+    page.table(
+        &["own", "", "cumulative", "", "<function"],
+        functions.map(|row| {
+            [timed(row.own), timed(row.cumulative), vec![short_name(row.frame).into()]].concat()
+        }),
+    );
+    let mut table = |title: &str, rows: Vec<(String, Nanos)>| {
+        if !rows.is_empty() {
+            page.gap();
+            let shown = rows
+                .iter()
+                .take(top)
+                .map(|(name, time)| [timed(*time), vec![name.clone()]].concat());
+            page.table(&["time", "", title], shown);
+        }
+    };
+    table(
+        "<line",
+        profile.lines.iter().take(top).map(|(f, time)| (short_label(f), *time)).collect(),
+    );
+    if profile.ops.iter().any(|(op, _)| *op != OpId::NONE) {
+        table(
+            "<op",
+            profile.ops.iter().map(|&(op, time)| (scope.ops.name(op).into(), time)).collect(),
+        );
+    }
+    table("<waiting on", profile.waits.iter().map(|&(wait, time)| (wait.into(), time)).collect());
+    let threads = profile.threads.iter();
+    table(
+        "<thread",
+        threads.map(|&(id, time)| (thread_label(scope.recording.thread(id)), time)).collect(),
+    );
+    call_tree(page, scope, profile);
+}
+
+/// The branches with 2% or more. The inside of a long chain of single calls is left out.
+fn call_tree(page: &mut Page, scope: &Scope, profile: &Profile) {
+    let (tree, total) = (&profile.tree, profile.tree.total());
+    let mut children = tree.children();
+    children.iter_mut().for_each(|list| list.retain(|&at| tree.branches[at].total >= total / 50));
+    page.gap();
+    page.line(2, "call tree, down to 2%");
+    let mut work: Vec<(usize, usize)> = children[0].iter().rev().map(|&at| (at, 0)).collect();
+    while let Some((first, depth)) = work.pop() {
+        let only_child = |&at: &usize| (children[at].len() == 1).then(|| children[at][0]);
+        let chain: Vec<usize> = std::iter::successors(Some(first), only_child).collect();
+        let is_managed = |at: usize| {
+            let frame = tree.entries[tree.branches[at].entry].frame(scope);
+            frame.is_some_and(|frame| {
+                matches!(
+                    frame.language,
+                    crate::model::Language::Python | crate::model::Language::Java
+                )
+            })
+        };
+        let mut lines: Vec<usize> =
+            chain.iter().rev().copied().filter(|&at| is_managed(at)).take(4).collect();
+        lines.extend(chain.iter().rev().take(4).chain([&first]));
+        let mut skipped = "";
+        for (place, &at) in chain.iter().enumerate() {
+            if !lines.contains(&at) {
+                skipped = "… ";
+                continue;
+            }
+            let name = clip(&tree.entries[tree.branches[at].entry].short_label(scope), 100);
+            let indent = "  ".repeat(depth.min(20) + usize::from(place > 0));
+            let share = percent(tree.branches[at].total, total);
+            page.line(2, format!("{share:>6}  {indent}{}{name}", std::mem::take(&mut skipped)));
+        }
+        let below = depth + 1 + usize::from(chain.len() > 1);
+        work.extend(children[chain[chain.len() - 1]].iter().rev().map(|&at| (at, below)));
+    }
+}
+
+pub fn counters(span: &Span) -> String {
+    let counter = |counter: &crate::model::Counter| match (counter.value, counter.scaled) {
+        (None, _) => format!("{} unavailable", counter.name),
+        (Some(value), false) => format!("{} {}", counter.name, count(value)),
+        (Some(value), true) => format!("{} about {} (scaled)", counter.name, count(value)),
+    };
+    let memory = [("allocated", span.allocated_bytes), ("kept", span.kept_bytes)];
+    let memory =
+        memory.into_iter().filter_map(|(name, size)| Some(format!("{name} {}", bytes(size?))));
+    span.counters.iter().map(counter).chain(memory).collect::<Vec<_>>().join(", ")
+}
+
+pub fn spans(page: &mut Page, scope: &Scope, top: usize) {
+    let rows = spans::totals(scope);
+    if !rows.is_empty() {
+        page.heading("Spans");
+        let row = |row: &spans::SpanRow| {
+            let [p50, p90, p99] =
+                [0.5, 0.9, 0.99].map(|p| row.percentile(p).map(duration).unwrap_or_default());
+            vec![
+                count(row.count),
+                duration(row.total),
+                p50,
+                p90,
+                p99,
+                duration(row.longest),
+                row.name.clone(),
+            ]
+        };
+        let titles = ["calls", "total", "median", "p90", "p99", "longest", "<name"];
+        page.table(&titles, rows.iter().take(top).map(row));
+        more(page, rows.len(), top);
+    }
+    for (at, span) in spans::slowest(scope, top / 2).into_iter().enumerate() {
+        if at == 0 {
+            page.heading("Slowest calls");
+        }
+        let thread = scope.recording.thread(span.thread);
+        let rank =
+            scope.recording.process(thread.process).rank.map(|rank| format!(" of rank {rank}"));
+        let (length, start, thread) =
+            (duration(span.duration), duration(span.start), thread_label(thread));
+        page.line(
+            2,
+            format!(
+                "{length:>9}  {} at {start} on {thread}{}",
+                span.name,
+                rank.unwrap_or_default()
+            ),
+        );
+        let counters = counters(span);
+        if !counters.is_empty() {
+            page.paragraph(13, counters);
+        }
+    }
+}
