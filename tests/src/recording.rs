@@ -101,7 +101,7 @@ impl Recording {
     /// In blocks rather than bytes.
     #[track_caller]
     pub fn folded_counts(&self, view: &str) -> Folded {
-        self.folded_with(view, &["--count"])
+        self.folded_with(view, &["--counts"])
     }
 
     /// Asserts that over 99% of allocations have a stack that reaches its thread's first frame.

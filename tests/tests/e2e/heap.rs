@@ -116,7 +116,7 @@ fn frees_of_older_blocks_are_counted_apart() {
     let recording = Recording::by_attach(scenario("heap/calls.c", "older"), &[]);
     assert_eq!(recording.number("/heap/total_deallocations"), 0);
     assert_eq!(recording.number("/heap/current_live_bytes"), 900);
-    assert_eq!(recording.number("/heap/older_frees"), 100);
+    assert_eq!(recording.number("/quality/older_frees"), 100);
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn blocks_freed_by_other_threads_are_matched() {
     assert_eq!(recording.number("/quality/lost_events"), 0);
     recording.folded("allocated").assert_under(&["swap_blocks", "produce"], 80_000 * 2000);
     recording.folded("live").assert_under(&["swap_blocks"], 2000);
-    assert_eq!(recording.number("/heap/older_frees"), 0);
+    assert_eq!(recording.number("/quality/older_frees"), 0);
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn an_address_reused_during_a_realloc_is_not_confused() {
     assert_eq!(recording.number("/quality/lost_events"), 0);
     recording.folded("allocated").assert_under(&["move_blocks"], 80_000 * 6500);
     recording.folded("live").assert_under(&["move_blocks"], 0);
-    assert_eq!(recording.number("/heap/older_frees"), 0);
+    assert_eq!(recording.number("/quality/older_frees"), 0);
 }
 
 #[test]

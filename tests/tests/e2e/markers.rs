@@ -124,3 +124,16 @@ fn python_ops_follow_blocks_functions_generators_and_coroutines() {
     }
     assert!(recording.json().to_string().contains("the end"), "no snapshot");
 }
+
+#[test]
+fn stacks_are_grouped_and_filtered_by_op_and_by_thread() {
+    let mut job = Job::start(Fixture::new("markers/scopes.cpp").command());
+    let (main_thread, tracer) = (job.pid().to_string(), Tracer::attach(job.pid(), &[]));
+    job.go();
+    let recording = tracer.stop();
+    let live = |flags: &[&str]| recording.folded_with("live", flags);
+    assert_eq!(live(&["--only-op", "outer"]).total(), 3000);
+    live(&["--group", "op"]).assert_under(&["outer", "main", "allocate"], 3000);
+    live(&["--thread", &main_thread]).assert_under(&["allocate"], 53_633);
+    live(&["--group", "thread"]).assert_under(&[&main_thread, "allocate"], 53_633);
+}

@@ -90,3 +90,15 @@ fn frames_match_traceback_in_a_shared_libpython() {
     embedded.env("PYTHONHOME", "/usr").env("PYTHONDONTWRITEBYTECODE", "1");
     assert_matches_traceback(&Recording::by_attach(embedded, &[]));
 }
+
+#[test]
+fn flags_show_python_only_native_only_or_everything() {
+    let recording = Recording::by_attach(job("3.11", "reused_code.py"), &[]);
+    let frames = ["made_00", "native_allocate", "_PyEval_EvalFrameDefault"];
+    for (choice, expected) in [("python", [true, false, false]), ("all", [true, true, true])] {
+        let live = recording.folded_with("live", &["--frames", choice]);
+        assert_eq!(frames.map(|frame| live.under(&[frame]) > 0), expected, "{choice}:\n{live}");
+    }
+    let native = recording.folded_with("live", &["--frames", "native"]);
+    assert_eq!((native.under(&["made_00"]), native.under(&["native_allocate"])), (0, 4_000_780));
+}
