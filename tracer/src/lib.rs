@@ -4,7 +4,12 @@
 //! probes → ring buffer → `capture` → `recording` → `analysis` → `report`, `tui`.
 
 pub mod analysis;
+pub mod binary;
+pub mod capture;
 pub mod cli;
 pub mod model;
 pub mod recording;
 pub mod report;
+pub mod runtime;
+pub mod sys;
+pub mod unwind;

@@ -1,15 +1,26 @@
 //! The command line: a file per command, and the wiring between the layers.
 
+mod attach;
+mod doctor;
+mod dump;
 mod export;
 mod flamegraph;
 mod reading;
+mod recorder;
+mod recording_flags;
 mod report;
+mod run;
+mod supervisor;
+mod values;
 
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
 use crate::model::printable;
+
+const CLEAR_LINE: &str = "\r\x1b[K";
 
 /// Find what grows, crashes or hangs in a running Linux job, without restarting it.
 #[derive(Parser)]
@@ -21,12 +32,20 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Record running processes and their children
+    Attach(attach::Args),
+    /// Start a job and record it from its first allocation
+    Run(run::Args),
+    /// Show what every thread of a running process is doing now
+    Dump(dump::Args),
     /// Say what grew, what crashed and what was slow
     Report(report::Args),
     /// Draw one view of a recording as SVG
     Flamegraph(flamegraph::Args),
     /// Write a recording in another tool's format
     Export(export::Args),
+    /// Say what works on this host and this job, and how to mend the rest
+    Doctor(doctor::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -34,17 +53,34 @@ pub fn main() -> ExitCode {
     match execute(Cli::parse().command) {
         Ok(status) => status,
         Err(error) => {
-            for (index, line) in format!("{error:#}").lines().enumerate() {
-                let lead = if index == 0 { "trace: " } else { "  " };
-                eprintln!("{lead}{}", printable(line));
-            }
+            complain(&error);
             ExitCode::FAILURE
         }
     }
 }
 
+/// An error's first line is its cause, and the next its mend.
+fn complain(error: &anyhow::Error) {
+    for (index, line) in format!("{error:#}").lines().enumerate() {
+        let lead = if index == 0 { "trace: " } else { "  " };
+        say(&format!("{lead}{}", printable(line)));
+    }
+}
+
+/// Writes lines to standard error, over the status line. A terminal that has gone away must not
+/// end a recording.
+fn say(text: &str) {
+    let mut stderr = io::stderr().lock();
+    let clear = if stderr.is_terminal() { CLEAR_LINE } else { "" };
+    let _ = stderr.write_all(format!("{clear}{}\n", text.trim_end()).as_bytes());
+}
+
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Attach(args) => attach::execute(args),
+        Command::Run(args) => run::execute(args),
+        Command::Dump(args) => dump::execute(args),
+        Command::Doctor(args) => doctor::execute(args),
         Command::Report(args) => report::execute(args),
         Command::Flamegraph(args) => flamegraph::execute(args),
         Command::Export(args) => export::execute(args),

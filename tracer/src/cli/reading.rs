@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 
+use super::values::parse_time;
 use crate::analysis::Selection;
 use crate::analysis::merge::merge;
 use crate::analysis::paths::FrameFilter;
@@ -93,14 +94,6 @@ impl Input {
         }
         Ok(recording)
     }
-}
-
-/// Seconds, or a time with units.
-pub fn parse_time(text: &str) -> Result<Nanos, String> {
-    let seconds = text.parse().ok().and_then(|s| std::time::Duration::try_from_secs_f64(s).ok());
-    let time = seconds.or_else(|| humantime::parse_duration(text).ok());
-    let time = time.ok_or("give a time from the recording's start, such as 1.5s, 200ms or 10m")?;
-    Ok(time.as_nanos().try_into().unwrap_or(Nanos::MAX))
 }
 
 fn same_file(a: &Path, b: &Path) -> bool {

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::{anyhow, bail};
 
 use super::reading::{Filters, Input, write_json, write_to};
+use super::values::parse_size;
 use crate::analysis::suppressions::Suppressions;
 use crate::analysis::{Findings, Scope, Verdict};
 use crate::model::Bytes;
@@ -77,32 +78,4 @@ fn read_suppressions(paths: &[PathBuf]) -> anyhow::Result<Suppressions> {
         suppressions.add(&file).map_err(|error| anyhow!("{name}: {error}"))?;
     }
     Ok(suppressions)
-}
-
-/// `KB`, `MB` and so on are powers of 1000; `K`, `KiB` and so on, of 1024.
-fn parse_size(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.trim().to_ascii_lowercase();
-    let power = unit.chars().next().and_then(|prefix| "kmgt".find(prefix));
-    let scale = match (power, unit.get(1..)) {
-        _ if unit.is_empty() || unit == "b" => Some(1.0),
-        (Some(power), Some("b")) => Some(1000f64.powi(power as i32 + 1)),
-        (Some(power), Some("" | "i" | "ib")) => Some(1024f64.powi(power as i32 + 1)),
-        _ => None,
-    };
-    let number = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0);
-    let size = number.zip(scale).ok_or("give a size such as 0, 500KB, 10MiB or 1.5G")?;
-    Ok((size.0 * size.1) as u64)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_take_decimal_and_binary_units() {
-        let sizes = ["0", "12b", "2 KB", "1.5k", "10MiB"].map(|text| parse_size(text).unwrap());
-        assert_eq!(sizes, [0, 12, 2000, 1536, 10 << 20]);
-        assert!(["", "MB", "-1", "1,5M", "3 miles"].iter().all(|text| parse_size(text).is_err()));
-    }
 }

@@ -70,6 +70,8 @@ pub enum Ending {
     Signalled(i32),
     /// It called `exec`. The new program is another [`Process`] with the same PID.
     Replaced,
+    /// The event that said how was lost.
+    Unknown,
 }
 
 /// One program in one process. A later record with the same id updates it.

@@ -7,6 +7,7 @@ mod frame;
 mod ids;
 mod incident;
 mod job;
+mod memory;
 mod record;
 mod span;
 mod text;
@@ -22,6 +23,7 @@ pub use job::{
     Ending, Header, Kind, KindClass, Launch, Mode, ModeChange, Note, Process, Severity, Site,
     Snapshot, Thread,
 };
+pub use memory::Memory;
 pub use record::{Record, Recording, UnknownId};
 pub use span::{Counter, Span, SpanTotals};
 pub use text::{Bytes, printable};

@@ -91,7 +91,7 @@ pub struct SiteAmount {
 row!(SiteAmount { site: SiteId, amount: Amount });
 
 /// Blocks of `site` that went away. They were allocated between `min_age` and `max_age` ticks
-/// before this one, both included. The two are equal up to an age of 32 ticks, and beyond it
+/// before this one, both included. The two are equal below an age of 32 ticks, and beyond it
 /// differ by at most a sixteenth, which bounds the rows of a tick.
 ///
 /// Unmapping part of a mapping frees bytes and no count.

@@ -88,6 +88,7 @@ pub fn ending(process: &Process) -> String {
         None => "running".into(),
         Some((_, Ending::Exited(status))) => format!("exited with {status}"),
         Some((_, Ending::Signalled(signal))) => format!("ended by signal {signal}"),
+        Some((_, Ending::Unknown)) => "ended".into(),
         Some((_, Ending::Replaced)) => "called exec".into(),
     }
 }

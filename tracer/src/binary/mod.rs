@@ -1,0 +1,12 @@
+//! ELF files: their symbols, unwind rules and probe sites. Any of them may be malformed.
+
+mod cfi;
+mod debug_file;
+mod elf;
+mod exits;
+mod prologue;
+mod symbolizer;
+
+pub use elf::{Binary, Symbol, Symbols};
+pub use prologue::{Needs, ProbeSite};
+pub use symbolizer::Symbolizer;

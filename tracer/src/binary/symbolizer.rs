@@ -1,0 +1,88 @@
+//! Naming the code at an address: its function, the ones inlined there, and their lines.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use blazesym::symbolize::source::{Elf, Source};
+use blazesym::symbolize::{self, CodeInfo, Input, Sym};
+use rustc_hash::FxHashMap;
+
+use super::Binary;
+use crate::model::Frame;
+use crate::sys::files::path_of;
+
+/// What compilers append to the name of a piece or a specialised copy of a function.
+const CLONE_SUFFIXES: [&str; 8] =
+    [" [clone ", ".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias"];
+
+pub struct Symbolizer {
+    inner: symbolize::Symbolizer,
+    /// Each binary seen, with its debug file. They stay open: blazesym knows them by descriptor.
+    known: FxHashMap<*const Binary, (Arc<Binary>, Option<Binary>)>,
+}
+
+impl Default for Symbolizer {
+    fn default() -> Self {
+        let inner = symbolize::Symbolizer::builder().enable_auto_reload(false).build();
+        Self { inner, known: FxHashMap::default() }
+    }
+}
+
+impl Symbolizer {
+    /// The frames at an ELF address, outermost first. There is always one.
+    pub fn frames(&mut self, binary: &Arc<Binary>, address: u64) -> Vec<Frame> {
+        let (_, debug) = self
+            .known
+            .entry(Arc::as_ptr(binary))
+            .or_insert_with(|| (binary.clone(), binary.debug_file()));
+        let module = Some(binary.path.to_string_lossy().into_owned());
+        let attempts =
+            debug.iter().map(|debug| (debug, true)).chain([(&**binary, true), (&**binary, false)]);
+        for (file, debug_syms) in attempts {
+            let source = Source::Elf(Elf { debug_syms, ..Elf::new(path_of(&file.file)) });
+            // A malformed binary must cost its own names at most, not the recording.
+            let lookup = AssertUnwindSafe(|| {
+                let found = self.inner.symbolize_single(&source, Input::VirtOffset(address));
+                found
+                    .ok()?
+                    .into_sym()
+                    .filter(|symbol| covers(binary, symbol, address))
+                    .map(|symbol| expand(&symbol, &module))
+            });
+            if let Ok(Some(frames)) = catch_unwind(lookup) {
+                return frames;
+            }
+        }
+        vec![Frame { module, offset: address, ..Frame::default() }]
+    }
+}
+
+/// A symbol without a size would otherwise lend its name to whatever follows it.
+fn covers(binary: &Binary, symbol: &Sym, address: u64) -> bool {
+    match symbol.size {
+        Some(size) if size > 0 => symbol.offset < size,
+        _ => {
+            symbol.offset == 0
+                || binary.function_at(address).is_some_and(|function| function.start == symbol.addr)
+        }
+    }
+}
+
+fn expand(symbol: &Sym, module: &Option<String>) -> Vec<Frame> {
+    let frame = |name: &str, place: Option<&CodeInfo>, inlined| Frame {
+        function: Some(without_clone_suffix(name).to_owned()),
+        module: module.clone(),
+        file: place.map(|place| place.to_path().to_string_lossy().into_owned()),
+        line: place.and_then(|place| place.line).filter(|&line| line != 0),
+        inlined,
+        ..Frame::default()
+    };
+    let inlined =
+        symbol.inlined.iter().map(|callee| frame(&callee.name, callee.code_info.as_ref(), true));
+    [frame(&symbol.name, symbol.code_info.as_deref(), false)].into_iter().chain(inlined).collect()
+}
+
+fn without_clone_suffix(name: &str) -> &str {
+    let end = CLONE_SUFFIXES.iter().filter_map(|suffix| name.find(suffix)).min();
+    &name[..end.filter(|&end| end > 0).unwrap_or(name.len())]
+}

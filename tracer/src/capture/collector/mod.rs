@@ -1,0 +1,225 @@
+//! The loop that drains the ring, closes ticks and serves requests.
+
+mod events;
+mod job;
+mod snapshots;
+mod survey;
+
+use std::os::fd::AsFd;
+use std::sync::mpsc::{Receiver, Sender};
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::Result;
+use nix::poll::{PollFd, PollFlags, poll};
+use rustc_hash::FxHashMap;
+
+pub use self::survey::Finding;
+use super::bpf::{Kernel, Ring, Setup};
+use super::catalog::Catalog;
+use super::clock::{self, Clock, SECOND};
+use super::heap::Ledger;
+use super::incident::{HangWatch, Stilled};
+use super::namer::Message;
+use super::probes::Inspector;
+use super::process::Tracee;
+use super::{Options, Request, Shared};
+use crate::model::{Amount, Cause, Mode, Nanos, ProcessId, Record, Severity, Usage};
+
+/// How long the collector sleeps when the ring is empty, in milliseconds.
+const POLL_INTERVAL: u8 = 10;
+/// How many records it takes before it looks up from the ring.
+const BATCH: usize = 20_000;
+/// A reading of `/proc` belongs to a tick if it is taken this soon after its end.
+const FRESH: Nanos = 100_000_000;
+
+/// How a capture stands, for a status line.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    pub mode: Mode,
+    pub processes: usize,
+    pub allocations: u64,
+    pub live: Amount,
+    pub lost_events: u64,
+}
+
+pub struct Collector {
+    /// Taken out while its records are being handled.
+    ring: Option<Ring>,
+    shared: Shared,
+    /// By PID.
+    tracees: FxHashMap<u32, Tracee>,
+    tick_end: Nanos,
+    housekeeping_due: Nanos,
+    allocations: u64,
+    lost_events: u64,
+    hang: Option<HangWatch>,
+    /// Processes that were seen to have ended or called `exec`, with no event yet.
+    moved: Vec<ProcessId>,
+    /// Running threads that have sent their stacks for a snapshot.
+    caught: FxHashMap<u32, Stilled>,
+}
+
+impl Collector {
+    pub fn new(options: Options) -> Result<Self> {
+        let Options { ring_bytes, free_stacks, empty_probes, .. } = options;
+        let (mut kernel, ring) = Kernel::load(Setup { ring_bytes, free_stacks, empty_probes })?;
+        if options.probes {
+            kernel.uprobes.prepare()?;
+            kernel.watch_lifecycle()?;
+        }
+        let hang = options.hang_timeout.map(|timeout| HangWatch::new(timeout.as_nanos() as Nanos));
+        let shared = Shared {
+            mode: options.mode,
+            inspector: Inspector::new(options.wanted.clone()),
+            options,
+            kernel,
+            clock: Clock::start(),
+            catalog: Catalog::default(),
+            ledger: Ledger::default(),
+            vdso: None,
+            generation: 0,
+        };
+        let (tracees, moved, caught) = Default::default();
+        Ok(Self {
+            ring: Some(ring),
+            shared,
+            tracees,
+            tick_end: 0,
+            housekeeping_due: 0,
+            allocations: 0,
+            lost_events: 0,
+            hang,
+            moved,
+            caught,
+        })
+    }
+
+    pub fn progress(&self) -> Progress {
+        let Self { allocations, lost_events, .. } = *self;
+        Progress {
+            mode: self.shared.mode,
+            processes: self.tracees.len(),
+            allocations,
+            live: self.shared.ledger.live(),
+            lost_events,
+        }
+    }
+
+    pub fn run(
+        mut self,
+        requests: &Receiver<Request>,
+        namer: &Sender<Vec<Message>>,
+        progress: &Mutex<Progress>,
+    ) {
+        let send = |collector: &mut Self| {
+            let messages = std::mem::take(&mut collector.shared.catalog.outbox);
+            messages.is_empty() || namer.send(messages).is_ok()
+        };
+        while send(&mut self) && !self.tracees.is_empty() {
+            let now = self.shared.clock.now();
+            let caught_up = self.drain(BATCH);
+            if caught_up {
+                self.advance(now);
+                self.keep_house(now);
+            }
+            *progress.lock().unwrap_or_else(PoisonError::into_inner) = self.progress();
+            match requests.try_recv() {
+                Ok(Request::Stop) => break,
+                Ok(Request::Dump) => self.dump(Cause::Dump, None),
+                Ok(Request::Snapshot(label)) => {
+                    self.catch_up();
+                    self.snapshot(label);
+                }
+                Err(_) if caught_up => self.wait(),
+                Err(_) => {}
+            }
+        }
+        self.finish();
+        send(&mut self);
+    }
+
+    fn wait(&self) {
+        if let Some(ring) = &self.ring {
+            // A signal only makes the wait shorter.
+            let _ = poll(&mut [PollFd::new(ring.as_fd(), PollFlags::POLLIN)], POLL_INTERVAL);
+        }
+    }
+
+    /// Handles up to `limit` records. Returns whether that emptied the ring.
+    fn drain(&mut self, limit: usize) -> bool {
+        let Some(mut ring) = self.ring.take() else { return true };
+        let emptied = (0..limit).any(|_| ring.next().map(|record| self.handle(&record)).is_none());
+        self.ring = Some(ring);
+        emptied
+    }
+
+    /// Handles everything that has happened until now.
+    fn catch_up(&mut self) {
+        let now = self.shared.clock.now();
+        while self.shared.catalog.now < now && !self.drain(BATCH) {}
+        self.advance(now);
+    }
+
+    /// Moves the time on, closing the tick if it has ended.
+    fn advance(&mut self, time: Nanos) {
+        if time >= self.tick_end {
+            self.close_tick(self.tick_end);
+            self.tick_end = clock::tick_end(time);
+        }
+        self.shared.catalog.now = self.shared.catalog.now.max(time);
+    }
+
+    fn close_tick(&mut self, end: Nanos) {
+        let mut tick = self.shared.ledger.close_tick(end);
+        let lost_events = self.shared.kernel.lost_events();
+        tick.losses.events = lost_events - std::mem::replace(&mut self.lost_events, lost_events);
+        self.allocations += tick.allocated.iter().map(|row| row.amount.count).sum::<u64>();
+        if end == 0 || self.shared.clock.now() < end + FRESH {
+            let usage = |tracee: &mut Tracee| {
+                let usage =
+                    tracee.meter.read(&tracee.proc).filter(|_| tracee.is_current(&self.shared))?;
+                Some(Usage { process: tracee.record.id, ..usage })
+            };
+            tick.usage = self.tracees.values_mut().filter_map(usage).collect();
+        }
+        self.shared.catalog.record(Record::Tick(Box::new(tick)));
+    }
+
+    /// What is done once a second or so, when the ring is empty.
+    fn keep_house(&mut self, now: Nanos) {
+        self.watch_for_hang(now);
+        if now < self.housekeeping_due {
+            return;
+        }
+        self.housekeeping_due = now + SECOND;
+        for text in self.shared.kernel.complaints() {
+            self.shared.catalog.note(Severity::Warning, text);
+        }
+        self.reconcile();
+        for tracee in self.tracees.values_mut() {
+            tracee.poll_libraries(&mut self.shared);
+            tracee.refresh_names(&mut self.shared);
+            if now > tracee.record.started + SECOND {
+                tracee.check_heap(&mut self.shared);
+            }
+        }
+    }
+
+    fn finish(&mut self) {
+        self.tracees.values_mut().for_each(|tracee| tracee.disarm(&mut self.shared));
+        self.shared.options.probes = false;
+        self.catch_up();
+        self.close_tick(self.shared.catalog.now);
+        for name in std::mem::take(&mut self.shared.inspector.missing) {
+            let text = format!(
+                "No function `{name}` was found in the job, so it was not probed. Check its name with `nm -C`."
+            );
+            self.shared.catalog.note(Severity::Warning, text);
+        }
+        for (_, mut tracee) in self.tracees.drain() {
+            tracee.refresh_names(&mut self.shared);
+            tracee.end(&mut self.shared, None);
+        }
+        self.shared.catalog.record(Record::End);
+    }
+}

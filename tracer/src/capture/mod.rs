@@ -1,0 +1,99 @@
+//! Watching a job and turning what it does into records. Only this layer needs root.
+//!
+//! One thread drains the ring and keeps the totals (`collector`); another names the frames and
+//! feeds the [`Sink`] (`namer`).
+
+mod bpf;
+mod catalog;
+mod clock;
+mod collector;
+mod heap;
+mod incident;
+mod namer;
+pub mod preflight;
+mod probes;
+mod process;
+mod session;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::bpf::Kernel;
+use self::catalog::Catalog;
+use self::clock::Clock;
+pub use self::collector::{Finding, Progress};
+use self::heap::Ledger;
+pub use self::incident::secrets::Secrets;
+pub use self::probes::{DeclaredAllocator, OpMarker, Wanted};
+use self::probes::{Inspector, Plan};
+pub use self::session::{Capture, Remote, Request, Session};
+use crate::model::{Mode, Record};
+
+/// Where records go, in order, a batch at a time. An error ends the recording.
+pub trait Sink: Send {
+    fn write(&mut self, records: Vec<Record>) -> anyhow::Result<()>;
+}
+
+impl Sink for std::sync::mpsc::Sender<Vec<Record>> {
+    fn write(&mut self, records: Vec<Record>) -> anyhow::Result<()> {
+        // A receiver that has hung up has seen all that it wants.
+        let _ = self.send(records);
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub mode: Mode,
+    pub wanted: Wanted,
+    pub op_patterns: Vec<String>,
+    pub free_stacks: bool,
+    pub secrets: Secrets,
+    pub hang_timeout: Option<Duration>,
+    /// The size of the ring buffer: a power of two.
+    pub ring_bytes: u32,
+    /// Whether anything is put in the job or follows it. Without, the job can only be looked at.
+    pub probes: bool,
+    /// Probes that do nothing, as the floor of the benchmark.
+    pub empty_probes: bool,
+}
+
+impl Options {
+    /// For a look at a process that changes nothing in it.
+    pub fn passive(secrets: Secrets) -> Self {
+        Self {
+            mode: Mode::Off,
+            wanted: Wanted::default(),
+            op_patterns: Vec::new(),
+            free_stacks: false,
+            secrets,
+            hang_timeout: None,
+            ring_bytes: 16 << 20,
+            probes: false,
+            empty_probes: false,
+        }
+    }
+}
+
+/// What the processes of one job have in common.
+struct Shared {
+    options: Options,
+    /// The mode now.
+    mode: Mode,
+    kernel: Kernel,
+    clock: Clock,
+    catalog: Catalog,
+    ledger: Ledger,
+    inspector: Inspector,
+    vdso: Option<Arc<Plan>>,
+    generation: u8,
+}
+
+impl Shared {
+    /// Never zero. It differs between a parent and its child because after `vfork` the two share
+    /// their memory, and on older kernels each then hits the other's probes too.
+    fn next_generation(&mut self) -> u8 {
+        self.generation = self.generation.checked_add(1).unwrap_or(1);
+        self.generation
+    }
+}

@@ -1,0 +1,210 @@
+//! Keeping track of a process's binaries, from `/proc` and from what its loader reports.
+
+use std::fs;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use object::elf::PT_DYNAMIC;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::binary::Binary;
+use crate::capture::Shared;
+use crate::capture::probes::Plan;
+use crate::model::{Memory, Severity};
+use crate::runtime::python::Interpreter;
+use crate::sys::files::{self, Root};
+use crate::sys::memory::LiveMemory;
+use crate::sys::process::{Mapping, Proc};
+use crate::unwind::{AddressSpace, Module};
+
+#[derive(Clone)]
+pub struct CodeMap {
+    pub space: AddressSpace,
+    /// Executable memory that is no binary's: a JIT compiler's.
+    pub generated: Vec<Range<u64>>,
+    pub python: Option<Interpreter>,
+    /// Modules have come or gone since the probes were last looked at.
+    pub changed: bool,
+    plans: FxHashMap<usize, Arc<Plan>>,
+    root: Option<Arc<Root>>,
+    folder: PathBuf,
+    /// The executable mappings at the last scan.
+    scanned: Vec<Mapping>,
+    /// After an unload: the start of each module that the loader has not listed again.
+    unconfirmed: FxHashSet<u64>,
+}
+
+/// What a scan may do to a module that it does not find as it was.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scan {
+    /// Leave it: `/proc` is ahead of the events, and the loader's report is on its way.
+    Add,
+    Replace,
+}
+
+fn key(binary: &Arc<Binary>) -> usize {
+    Arc::as_ptr(binary).addr()
+}
+
+impl CodeMap {
+    pub fn new(proc: &Proc) -> Self {
+        Self {
+            space: AddressSpace::default(),
+            generated: Vec::new(),
+            python: None,
+            changed: true,
+            plans: FxHashMap::default(),
+            root: Root::of(proc).ok().map(Arc::new),
+            folder: fs::read_link(proc.path("cwd")).unwrap_or_default(),
+            scanned: Vec::new(),
+            unconfirmed: FxHashSet::default(),
+        }
+    }
+
+    pub fn plan(&self, module: &Module) -> &Arc<Plan> {
+        &self.plans[&key(&module.binary)]
+    }
+
+    /// Each module, with what was found in its binary.
+    pub fn loaded(&self) -> impl Iterator<Item = (&Module, &Arc<Plan>)> {
+        self.space.modules().map(|module| (module, self.plan(module)))
+    }
+
+    pub fn is_generated(&self, address: u64) -> bool {
+        self.generated.iter().any(|range| range.contains(&address))
+    }
+
+    /// Returns whether it displaced another.
+    fn add(&mut self, plan: Arc<Plan>, bias: u64) -> bool {
+        let module = Module::new(plan.binary.clone(), bias);
+        self.unconfirmed.remove(&module.range.start);
+        if self.space.find(module.range.start).is_some_and(|known| known.is_same(&module)) {
+            return false;
+        }
+        if let Some(Ok(build)) = &plan.python {
+            self.python.get_or_insert_with(|| Interpreter { build: build.clone(), bias });
+        }
+        self.plans.insert(key(&plan.binary), plan);
+        self.changed = true;
+        self.space.insert(module)
+    }
+
+    /// Takes in a process's `mappings`. Returns whether any address has changed its meaning.
+    pub fn scan(
+        &mut self,
+        shared: &mut Shared,
+        proc: &Proc,
+        mut mappings: Vec<Mapping>,
+        scan: Scan,
+    ) -> bool {
+        mappings.retain(Mapping::is_executable);
+        let mut stale = false;
+        self.generated.clear();
+        for mapping in &mappings {
+            let known = self
+                .space
+                .find(mapping.range.start)
+                .or(self.space.find(mapping.range.end - 1))
+                .is_some();
+            let seen =
+                self.scanned.binary_search_by_key(&mapping.range.start, |old| old.range.start);
+            if known
+                && (scan == Scan::Add || seen.is_ok_and(|index| self.scanned[index] == *mapping))
+            {
+                continue;
+            }
+            let plan = self.open(shared, proc, mapping);
+            match plan
+                .and_then(|plan| Some((plan.binary.bias(&mapping.range, mapping.offset)?, plan)))
+            {
+                Some((bias, plan)) => stale |= self.add(plan, bias),
+                None if known || mapping.path == Path::new("[uprobes]") => {}
+                None => self.generated.push(mapping.range.clone()),
+            }
+        }
+        if scan == Scan::Replace {
+            let overlaps = |module: &Module, range: &Range<u64>| {
+                range.start < module.range.end && module.range.start < range.end
+            };
+            stale |= self
+                .space
+                .retain(|module| mappings.iter().any(|mapping| overlaps(module, &mapping.range)));
+        }
+        self.scanned = mappings;
+        stale
+    }
+
+    fn open(&self, shared: &mut Shared, proc: &Proc, mapping: &Mapping) -> Option<Arc<Plan>> {
+        let Shared { inspector, catalog, vdso, .. } = shared;
+        if mapping.path == Path::new("[vdso]") {
+            // The kernel gives every process the same one.
+            if vdso.is_none() {
+                let Range { start, end } = mapping.range;
+                let image = LiveMemory::open(proc).ok()?.bytes(start, end - start)?;
+                *vdso = inspector.inspect(
+                    files::in_memory("vdso", &image).ok()?,
+                    &mapping.path,
+                    None,
+                    catalog,
+                );
+            }
+            return vdso.clone();
+        }
+        if mapping.inode == 0 {
+            return None;
+        }
+        match proc.open_mapped(mapping) {
+            Ok(file) => inspector.inspect(file, &mapping.path, self.root.clone(), catalog),
+            Err(error) => {
+                if error.kind() == std::io::ErrorKind::PermissionDenied {
+                    let text = format!(
+                        "{} cannot be read ({error}), so its frames have no names. Run trace as root.",
+                        mapping.path.display()
+                    );
+                    catalog.note(Severity::Warning, text);
+                }
+                None
+            }
+        }
+    }
+
+    /// The loader is about to unload something, and will then list what is left.
+    pub fn begin_unload(&mut self) {
+        self.unconfirmed = self.space.modules().map(|module| module.range.start).collect();
+    }
+
+    /// An entry of the loader's list. Returns false if its file could not be found by name.
+    pub fn listed(
+        &mut self,
+        shared: &mut Shared,
+        proc: &Proc,
+        path: &Path,
+        bias: u64,
+        dynamic: u64,
+    ) -> bool {
+        let is_here = |binary: &Binary| {
+            binary.segment_address(PT_DYNAMIC) == Some(dynamic.wrapping_sub(bias))
+        };
+        if let Some(module) =
+            self.space.find(dynamic).filter(|module| module.bias == bias && is_here(&module.binary))
+        {
+            self.unconfirmed.remove(&module.range.start);
+            return true;
+        }
+        if path.is_relative() {
+            self.folder = fs::read_link(proc.path("cwd")).unwrap_or(self.folder.clone());
+        }
+        let path: PathBuf = self.folder.join(path).components().collect();
+        let file = self.root.as_ref().and_then(|root| root.open(&path).ok());
+        let plan = file.and_then(|file| {
+            shared.inspector.inspect(file, &path, self.root.clone(), &mut shared.catalog)
+        });
+        plan.filter(|plan| is_here(&plan.binary)).map(|plan| self.add(plan, bias)).is_some()
+    }
+
+    pub fn end_listing(&mut self) {
+        let gone = std::mem::take(&mut self.unconfirmed);
+        self.changed |= self.space.retain(|module| !gone.contains(&module.range.start));
+    }
+}

@@ -1,0 +1,262 @@
+//! Keeping a process's probes and settings in step with its code, and saying what they miss.
+
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use tracer_common::event::Library;
+use tracer_common::process::Settings;
+
+use super::Tracee;
+use super::code_map::Scan;
+use crate::capture::probes::{Attached, Plan};
+use crate::capture::{Shared, preflight};
+use crate::model::{Mode, Severity};
+use crate::sys::host;
+use crate::sys::process::Proc;
+
+impl Tracee {
+    /// Reads the process's mappings, if it is still there. Returns whether it was.
+    pub(super) fn scan(&mut self, shared: &mut Shared, scan: Scan) -> bool {
+        let mappings = self.proc.mappings().unwrap_or_default();
+        if mappings.is_empty() || !self.is_current(shared) {
+            return false;
+        }
+        if self.code.scan(shared, &self.proc, mappings, scan) {
+            let space = tracer_common::mix(self.identity.space, host::now());
+            self.change_space(shared, space);
+            shared.kernel.renew(self.record.pid, self.identity);
+        }
+        true
+    }
+
+    pub fn find_code(&mut self, shared: &mut Shared) {
+        self.scan(shared, Scan::Add);
+    }
+
+    /// Finds and probes everything that is loaded, including what is loaded meanwhile.
+    pub fn start(&mut self, shared: &mut Shared) {
+        self.find_code(shared);
+        while self.code.changed {
+            self.sync(shared);
+            self.find_code(shared);
+        }
+    }
+
+    /// For a process whose loader does not report to us, or that has libraries in other namespaces.
+    pub fn poll_libraries(&mut self, shared: &mut Shared) {
+        let reported = self.probes.as_ref().is_some_and(|probes| {
+            probes.mode != Mode::Pages
+                && self
+                    .code
+                    .loaded()
+                    .any(|(_, plan)| plan.loader_probe.is_some() && probes.covers(plan))
+        });
+        if !reported {
+            self.scan(shared, Scan::Replace);
+            self.sync(shared);
+        }
+    }
+
+    pub fn change_space(&mut self, shared: &mut Shared, space: u64) {
+        self.stacks.forget_rules(&mut shared.kernel, self.identity.space);
+        self.identity.space = space;
+    }
+
+    pub fn on_library(&mut self, shared: &mut Shared, library: &Library) {
+        let path = CStr::from_bytes_until_nul(&library.path).unwrap_or_default().to_bytes();
+        if !self.code.listed(
+            shared,
+            &self.proc,
+            Path::new(OsStr::from_bytes(path)),
+            library.bias,
+            library.dynamic,
+        ) {
+            self.scan(shared, Scan::Add);
+        }
+    }
+
+    /// Probes the modules that have come since the last call, and tells the kernel what they hold.
+    pub fn sync(&mut self, shared: &mut Shared) {
+        if !std::mem::take(&mut self.code.changed) {
+            return;
+        }
+        self.describe(shared);
+        if !self.is_current(shared) {
+            return;
+        }
+        let mut probes = self
+            .probes
+            .take()
+            .unwrap_or_else(|| Attached::new(self.proc, shared.next_generation(), shared.mode));
+        let added = self.attach_all(shared, &mut probes);
+        self.arm(shared, probes);
+        if added.iter().any(|plan| !plan.registries.is_empty()) || !shared.options.probes {
+            self.read_open_ops(shared);
+        }
+    }
+
+    /// Puts a fresh set of probes in place of the old, with no gap between the two.
+    pub fn reattach(&mut self, shared: &mut Shared) {
+        let Some(proc) = Proc::find(self.record.pid).filter(|_| self.is_current(shared)) else {
+            return;
+        };
+        self.proc = proc;
+        let mut probes = Attached::new(proc, shared.next_generation(), shared.mode);
+        self.attach_all(shared, &mut probes);
+        let old = self.probes.take();
+        self.arm(shared, probes);
+        old.into_iter().for_each(|old| old.detach(&shared.kernel));
+    }
+
+    /// Thread `tid` has exited, and others go on.
+    pub fn lose_thread(&mut self, shared: &mut Shared, tid: u32) {
+        let Some(anchor) =
+            self.probes.as_ref().map(|probes| probes.anchor).filter(|anchor| anchor.thread == tid)
+        else {
+            return;
+        };
+        // The tracepoint fires a moment before `/proc` shows it.
+        let waited = host::now();
+        while anchor.is_alive() && host::now() - waited < 100_000_000 {
+            std::thread::yield_now();
+        }
+        self.reattach(shared);
+        if !shared.kernel.uprobes.outlive_thread(&anchor)
+            && shared.mode == Mode::Exact
+            && self.is_current(shared)
+        {
+            let gap = shared.clock.now().saturating_sub(shared.catalog.now) as f64 / 1e6;
+            let text = format!(
+                "{} was unseen for {gap:.0} ms after the thread that held its probes exited. Blocks freed in that time look live.",
+                self.label()
+            );
+            shared.catalog.note(Severity::Warning, text);
+        }
+    }
+
+    /// Whether the probes hang on a thread that is gone, as after an exec by another thread.
+    pub fn has_stale_probes(&self) -> bool {
+        self.probes.as_ref().is_some_and(|probes| probes.anchor.thread != self.proc.thread)
+    }
+
+    fn attach_all(&self, shared: &mut Shared, probes: &mut Attached) -> Vec<Arc<Plan>> {
+        let mut added = Vec::new();
+        for (_, plan) in self.code.loaded().filter(|_| shared.options.probes) {
+            let hazard = plan.heap_probes.iter().any(|probe| probe.hooks_return)
+                && probes.mode == Mode::Exact;
+            let result = match hazard.then(|| preflight::return_probe_hazard(&self.proc)).flatten()
+            {
+                Some(hazard) => Err(hazard),
+                None => probes.add(&mut shared.kernel, plan),
+            };
+            match result {
+                Ok(true) => added.push(plan.clone()),
+                Ok(false) => {}
+                Err(_) if !self.proc.is_alive() || !self.is_current(shared) => {}
+                Err(error) => {
+                    let severity = if plan.has_heap && probes.mode == Mode::Exact {
+                        Severity::Blind
+                    } else {
+                        Severity::Warning
+                    };
+                    let text = format!(
+                        "{} of {} is not probed: {error:#}",
+                        plan.binary.name(),
+                        self.label()
+                    );
+                    shared.catalog.note(severity, text.replace('\n', " "));
+                }
+            }
+        }
+        added
+    }
+
+    fn arm(&mut self, shared: &mut Shared, probes: Attached) {
+        let python = self.code.python.as_ref();
+        let watches = |plan: &Arc<Plan>| {
+            let is_ours = matches!((&plan.python, python), (Some(Ok(build)), Some(python)) if Arc::ptr_eq(build, &python.build));
+            is_ours && plan.watches_code() && probes.covers(plan)
+        };
+        let abort_message = self
+            .code
+            .loaded()
+            .find_map(|(module, plan)| Some(module.bias.wrapping_add(plan.abort_message?)));
+        let settings = Settings {
+            image: self.identity.image,
+            python: python.map(|python| python.layout()).unwrap_or_default(),
+            abort_message: abort_message.unwrap_or(0),
+            generation: probes.generation.into(),
+            watches_code: (probes.mode == Mode::Exact
+                && self.code.loaded().any(|(_, plan)| watches(plan)))
+            .into(),
+        };
+        self.probes = Some(probes);
+        self.configure(shared, settings);
+    }
+
+    /// Silences every probe at once.
+    pub fn disarm(&mut self, shared: &mut Shared) {
+        self.configure(shared, Settings { generation: 0, watches_code: 0, ..self.settings });
+    }
+
+    fn configure(&mut self, shared: &mut Shared, settings: Settings) {
+        if std::mem::replace(&mut self.settings, settings) != settings
+            && let Err(error) = shared.kernel.configure(self.record.pid, settings)
+        {
+            shared
+                .catalog
+                .note(Severity::Blind, format!("{} is not traced: {error:#}.", self.label()));
+        }
+    }
+
+    /// Records the runtimes that it has, and what cannot be seen in it.
+    fn describe(&mut self, shared: &mut Shared) {
+        for (_, plan) in self.code.loaded() {
+            if let Some(Err(unsupported)) = &plan.python {
+                shared.catalog.note(Severity::Warning, unsupported.to_string());
+            }
+            if let Some(allocator) = plan.hidden_allocator.filter(|_| shared.mode == Mode::Exact) {
+                // A library's private allocator leaves the rest of the heap in view.
+                let severity =
+                    if plan.binary.is_program() { Severity::Blind } else { Severity::Warning };
+                let text = format!(
+                    "{} has {allocator} built in, which trace cannot probe: its blocks are unseen. Use --mode pages, which works with any allocator.",
+                    plan.binary.name()
+                );
+                shared.catalog.note(severity, text);
+            }
+        }
+        let runtimes = Vec::from_iter(self.code.python.iter().map(|python| python.build.name()));
+        if self.record.runtimes != runtimes {
+            self.record.runtimes = runtimes;
+            self.publish(shared);
+        }
+    }
+
+    /// Whether exact mode would see its general-purpose heap.
+    pub fn has_visible_heap(&self) -> bool {
+        let hidden = |plan: &Plan| plan.hidden_allocator.is_some() && plan.binary.is_program();
+        self.code.loaded().any(|(_, plan)| plan.has_heap)
+            && !self.code.loaded().any(|(_, plan)| hidden(plan))
+    }
+
+    /// Says so if it has no allocator to probe. Call it once its libraries have had time to load.
+    pub fn check_heap(&self, shared: &mut Shared) {
+        if shared.mode != Mode::Exact
+            || self.code.loaded().any(|(_, plan)| plan.has_heap || plan.hidden_allocator.is_some())
+        {
+            return;
+        }
+        let text = match preflight::architecture(&self.proc) {
+            Err(error) => format!("{error:#}").replace('\n', " "),
+            Ok(()) => format!(
+                "No allocator found in {}, so its heap is unseen: it is static and stripped, or uses no malloc. \
+                 Use --mode pages, which works with any allocator, or a build with symbols.",
+                self.label()
+            ),
+        };
+        shared.catalog.note(Severity::Blind, text);
+    }
+}

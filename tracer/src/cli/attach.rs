@@ -1,0 +1,53 @@
+//! `trace attach`.
+
+use std::process::ExitCode;
+
+use super::recorder::{Recorder, default_path};
+use super::recording_flags::{ModeFlag, RecordingFlags};
+use super::say;
+use super::supervisor::Supervisor;
+use crate::capture::{Capture, preflight};
+use crate::model::printable;
+use crate::sys::process::Proc;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  sudo trace attach 4242 -o job.trace
+  sudo trace attach 4242 --mode exact --duration 30s
+  sudo trace attach 4242 --mode off --hang-timeout 60s")]
+pub struct Args {
+    /// The job's processes. Their children are recorded too
+    #[arg(required = true, value_name = "PID")]
+    pids: Vec<u32>,
+    #[command(flatten)]
+    flags: RecordingFlags,
+}
+
+/// Checks that each PID is a process that can be traced.
+pub fn processes(pids: &[u32]) -> anyhow::Result<Vec<Proc>> {
+    let processes =
+        pids.iter().map(|&pid| preflight::process(pid)).collect::<anyhow::Result<Vec<Proc>>>()?;
+    preflight::host()?;
+    processes.iter().try_for_each(preflight::architecture)?;
+    Ok(processes)
+}
+
+pub fn execute(Args { pids, flags }: Args) -> anyhow::Result<ExitCode> {
+    let options = flags.options(ModeFlag::Exact)?;
+    let processes = processes(&pids)?;
+    let names: Vec<String> =
+        processes.iter().map(|process| format!("{} ({})", process.name(), process.pid)).collect();
+    let mut supervisor = Supervisor::new()?;
+    let capture = Capture::new(options)?;
+    let path = flags.output.clone().unwrap_or_else(|| default_path(&processes[0].name()));
+    let (recorder, output) = Recorder::create(path, flags.existing())?;
+    let session = capture.attach(&processes, recorder).inspect_err(|_| output.discard())?;
+    let (mode, path) = (session.remote.progress().mode, output.path.display());
+    say(&printable(&format!(
+        "trace: attached to {} in {mode} mode, writing {path}. Ctrl-C finishes.",
+        names.join(", ")
+    )));
+    supervisor.record(session, &output, &flags, None)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,127 @@
+//! The flags that `attach` and `run` share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::anyhow;
+
+use super::values::{parse_duration, parse_size};
+use crate::capture::{DeclaredAllocator, OpMarker, Options, Secrets, Wanted};
+use crate::model::Mode;
+use crate::sys::files::Existing;
+
+const RING_BYTES: std::ops::RangeInclusive<u64> = 64 << 10..=1 << 30;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum ModeFlag {
+    /// Every allocation and free, at about 3 µs a pair
+    Exact,
+    /// No memory: watch only for a crash, a kill or a hang
+    Off,
+}
+
+#[derive(clap::Args)]
+pub struct RecordingFlags {
+    /// The recording to write [default: NAME-DATE-TIME.trace]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Replace FILE if it exists
+    #[arg(long)]
+    force: bool,
+    /// Finish the recording after this long, such as `30s`; the job goes on
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub duration: Option<Duration>,
+    /// How to observe memory
+    #[arg(long, value_enum)]
+    mode: Option<ModeFlag>,
+
+    /// Also record who frees each block
+    #[arg(long, help_heading = "Memory")]
+    free_stacks: bool,
+    /// Also count Python's small objects, which never reach `malloc`
+    #[arg(long, help_heading = "Memory")]
+    pymalloc: bool,
+    /// Count another pair of functions, as in `alloc=pool_take,size=arg1,free=pool_give,free_pointer=arg1`
+    #[arg(long, value_name = "KEY=VALUE,...", help_heading = "Memory")]
+    allocator: Vec<DeclaredAllocator>,
+    /// A TOML file of such allocators
+    #[arg(long, value_name = "FILE", help_heading = "Memory")]
+    allocators: Vec<PathBuf>,
+    /// The size of the kernel's buffer of events; raise it if events are lost
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = parse_ring_size, help_heading = "Memory")]
+    buffer: u32,
+
+    /// Count each function whose name contains PATTERN as an op; `*`, `^` and `$` work
+    #[arg(long = "op", value_name = "PATTERN", help_heading = "Ops")]
+    op_patterns: Vec<String>,
+    /// Functions of the job that set the thread's op from a string, and clear it
+    #[arg(long, value_name = "SET:CLEAR", help_heading = "Ops")]
+    op_marker: Vec<OpMarker>,
+
+    /// Dump every thread when the job makes no progress for this long
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Snapshots")]
+    hang_timeout: Option<Duration>,
+    /// Dump every thread after this long. SIGUSR1 does so at any time, and marks a snapshot
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Snapshots")]
+    pub dump_after: Option<Duration>,
+    /// Mark a snapshot of the heap this often, for `trace diff`
+    #[arg(long, visible_alias = "snapshot-every", value_name = "TIME", value_parser = parse_duration, help_heading = "Snapshots")]
+    pub snapshot_interval: Option<Duration>,
+    #[command(flatten)]
+    secrets: SecretsFlag,
+
+    /// Attach probes that do nothing, to measure the least that probes can cost
+    #[arg(long, hide = true)]
+    empty_probes: bool,
+}
+
+#[derive(clap::Args)]
+pub struct SecretsFlag {
+    /// Do not mask the arguments and environment values that look like secrets
+    #[arg(long)]
+    show_secrets: bool,
+}
+
+impl SecretsFlag {
+    pub fn get(&self) -> Secrets {
+        if self.show_secrets { Secrets::Shown } else { Secrets::Masked }
+    }
+}
+
+impl RecordingFlags {
+    pub fn existing(&self) -> Existing {
+        if self.force { Existing::Replace } else { Existing::Keep }
+    }
+
+    pub fn options(&self, default_mode: ModeFlag) -> anyhow::Result<Options> {
+        let mut allocators = self.allocator.clone();
+        for path in &self.allocators {
+            let mend = "It should be a UTF-8 TOML file of [[allocator]] tables, each with alloc, size and free.";
+            let failed = |error: &dyn std::fmt::Display| {
+                anyhow!("cannot read {}: {}\n{mend}", path.display(), error.to_string().trim_end())
+            };
+            let text = std::fs::read_to_string(path).map_err(|error| failed(&error))?;
+            allocators
+                .extend(DeclaredAllocator::parse_file(&text).map_err(|error| failed(&error))?);
+        }
+        Ok(Options {
+            mode: match self.mode.unwrap_or(default_mode) {
+                ModeFlag::Exact => Mode::Exact,
+                ModeFlag::Off => Mode::Off,
+            },
+            wanted: Wanted { markers: self.op_marker.clone(), allocators, pymalloc: self.pymalloc },
+            op_patterns: self.op_patterns.clone(),
+            free_stacks: self.free_stacks,
+            secrets: self.secrets.get(),
+            hang_timeout: self.hang_timeout,
+            ring_bytes: self.buffer,
+            probes: true,
+            empty_probes: self.empty_probes,
+        })
+    }
+}
+
+fn parse_ring_size(text: &str) -> Result<u32, String> {
+    let size = Some(parse_size(text)?).filter(|size| RING_BYTES.contains(size));
+    Ok(size.ok_or("give a size from 64KiB to 1GiB")?.next_power_of_two() as u32)
+}

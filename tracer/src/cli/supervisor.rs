@@ -1,0 +1,177 @@
+//! Looking after a capture while it runs: signals, timers and the status line.
+
+use std::io::{self, IsTerminal, Write};
+use std::process::Child;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nix::sys::signal::Signal;
+use nix::unistd::{self, Pid};
+use tokio::runtime::{self, Runtime};
+use tokio::signal::unix::{self, SignalKind};
+
+use super::recorder::Output;
+use super::recording_flags::RecordingFlags;
+use super::{CLEAR_LINE, say};
+use crate::capture::{Progress, Request, Session};
+use crate::model::{Bytes, Mode};
+use crate::report::units;
+use crate::sys::host;
+
+const HEARTBEAT: Duration = Duration::from_millis(20);
+const STATUS_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Supervisor {
+    runtime: Runtime,
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+    /// Absent under `nohup`.
+    hangup: Option<unix::Signal>,
+    user: unix::Signal,
+}
+
+/// A time that comes once, or again and again.
+struct Timer {
+    next: Option<Instant>,
+    period: Option<Duration>,
+}
+
+impl Timer {
+    fn once(after: Option<Duration>) -> Self {
+        Self { next: after.and_then(|after| Instant::now().checked_add(after)), period: None }
+    }
+
+    fn every(period: Option<Duration>) -> Self {
+        Self { period, ..Self::once(period) }
+    }
+
+    fn fires(&mut self) -> bool {
+        let Some(due) = self.next.take_if(|next| *next <= Instant::now()) else { return false };
+        self.next = self.period.map(|period| (due + period).max(Instant::now()));
+        true
+    }
+}
+
+impl Supervisor {
+    /// Takes over the signals. A job must be started first, or it would not inherit which are ignored.
+    pub fn new() -> Result<Self> {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let _context = runtime.enter();
+        Ok(Self {
+            interrupt: unix::signal(SignalKind::interrupt())?,
+            terminate: unix::signal(SignalKind::terminate())?,
+            hangup: (!host::ignores(Signal::SIGHUP))
+                .then(|| unix::signal(SignalKind::hangup()))
+                .transpose()?,
+            user: unix::signal(SignalKind::user_defined1())?,
+            runtime,
+        })
+    }
+
+    /// Waits for a signal, or for a moment.
+    fn next_signal(&mut self) -> Option<Signal> {
+        self.runtime.block_on(async {
+            let hangup = async { self.hangup.as_mut()?.recv().await };
+            tokio::select! {
+                biased;
+                _ = self.user.recv() => Some(Signal::SIGUSR1),
+                _ = self.interrupt.recv() => Some(Signal::SIGINT),
+                _ = self.terminate.recv() => Some(Signal::SIGTERM),
+                Some(()) = hangup => Some(Signal::SIGHUP),
+                () = tokio::time::sleep(HEARTBEAT) => None,
+            }
+        })
+    }
+
+    /// Records until the job or the time ends, then prints the summary. Without a `job` of our
+    /// own, a signal ends it too.
+    pub fn record(
+        &mut self,
+        session: Session,
+        output: &Output,
+        flags: &RecordingFlags,
+        mut job: Option<&mut Child>,
+    ) -> Result<()> {
+        let started = Instant::now();
+        let (mut end, mut dump) = (Timer::once(flags.duration), Timer::once(flags.dump_after));
+        let mut snapshot = Timer::every(flags.snapshot_interval);
+        // A job that shares the terminal would write into the status line.
+        let shows_status = io::stderr().is_terminal() && job.is_none();
+        let mut status = Timer::every(shows_status.then_some(STATUS_INTERVAL));
+        while !session.is_over()
+            && !end.fires()
+            && job.as_mut().is_none_or(|job| matches!(job.try_wait(), Ok(None)))
+        {
+            match (self.next_signal(), &job) {
+                (Some(Signal::SIGUSR1), _) => {
+                    session.remote.request(Request::Snapshot("SIGUSR1".into()));
+                    session.remote.request(Request::Dump);
+                }
+                (Some(signal), Some(job)) => pass_on(signal, job),
+                (Some(_), None) => break,
+                (None, _) => {}
+            }
+            if dump.fires() {
+                session.remote.request(Request::Dump);
+            }
+            if snapshot.fires() {
+                session.remote.request(Request::Snapshot("interval".into()));
+            }
+            if status.fires() {
+                let line = status_line(started.elapsed(), session.remote.progress());
+                let _ = write!(io::stderr(), "{CLEAR_LINE}{line}");
+            }
+        }
+        session.finish()?;
+        output.summarise()
+    }
+
+    /// Waits for our own job to end.
+    pub fn outlast(&mut self, job: &mut Child) -> io::Result<std::process::ExitStatus> {
+        let mut told = false;
+        loop {
+            if let Some(status) = job.try_wait()? {
+                return Ok(status);
+            }
+            match self.next_signal() {
+                Some(Signal::SIGUSR1) => {}
+                Some(signal) => pass_on(signal, job),
+                None if !std::mem::replace(&mut told, true) && job.try_wait()?.is_none() => {
+                    say("trace: the job goes on, untraced")
+                }
+                None => {}
+            }
+        }
+    }
+}
+
+/// A signal for `trace run` is meant for the job, unless the terminal has sent it to both.
+fn pass_on(signal: Signal, job: &Child) {
+    let terminal = std::fs::File::open("/dev/tty");
+    let in_foreground =
+        terminal.is_ok_and(|terminal| unistd::tcgetpgrp(terminal) == Ok(unistd::getpgrp()));
+    if signal != Signal::SIGINT || !in_foreground {
+        // The job is not waited for yet, so its PID is still its own.
+        let _ = nix::sys::signal::kill(Pid::from_raw(job.id() as i32), signal);
+    }
+}
+
+fn status_line(elapsed: Duration, progress: Progress) -> String {
+    let mut parts = vec![format!("{} s", elapsed.as_secs())];
+    match progress.mode {
+        Mode::Exact => {
+            parts.push(format!("{} live", Bytes(progress.live.bytes)));
+            parts.push(units::plural(progress.allocations, "allocation"));
+        }
+        Mode::Sampled | Mode::Pages => {
+            parts.push(format!("about {} live", Bytes(progress.live.bytes)))
+        }
+        Mode::Off => parts.push("watching".into()),
+    }
+    parts.extend((progress.processes > 1).then(|| format!("{} processes", progress.processes)));
+    parts.extend(
+        (progress.lost_events > 0)
+            .then(|| format!("{} events LOST", units::count(progress.lost_events))),
+    );
+    parts.join(", ")
+}

@@ -1,0 +1,12 @@
+//! System calls, procfs and the memory of other processes.
+
+#![allow(unsafe_code, reason = "this layer wraps system calls")]
+
+pub mod cgroup;
+pub mod files;
+pub mod host;
+pub mod launch;
+pub mod memory;
+pub mod process;
+pub mod usage;
+pub mod user;
