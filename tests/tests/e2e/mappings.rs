@@ -21,13 +21,17 @@ fn anonymous_mappings_are_followed_page_by_page() {
             ("unmapped", 0),
             ("holed", 11),
             ("trimmed", 17),
-            ("by_system_call", 7),
             ("failed", 0),
             ("of_a_file", 0),
             ("covered", 8),
             ("covering", 2),
         ],
     );
+}
+
+#[test]
+fn a_mapping_made_without_libc_s_wrappers_is_followed_too() {
+    assert_live_pages("raw_calls", &[("by_system_call", 7), ("unmapped_by_system_call", 0)]);
 }
 
 #[test]

@@ -49,7 +49,7 @@ fn scopes_nest_unwind_and_stay_on_their_thread() {
 }
 
 #[test]
-fn markers_work_from_the_first_call_of_a_library_loaded_later() {
+fn markers_work_in_a_library_loaded_later() {
     let library = Fixture::new("markers/plugin.c").library("libmarked.so").build();
     let mut job = Fixture::new("stacks/host.c").command();
     let recording = Recording::by_attach(job.args([&library, &library]), &[]);

@@ -51,7 +51,8 @@ fn numpy_has_built_in_ops_and_a_pattern_adds_a_python_function() {
     let mut job = python("numpy_flatiter-fixed");
     let recording = Recording::by_attach(job.arg(fixture("python/arrays.py")), &["--op", "load_*"]);
     let ops = recording.json()["ops"].as_array().unwrap();
-    for (part, bytes) in [("matmul", 5 * MIB), ("concatenate", 10 * MIB), ("load_page", 3_000_000)]
+    for (part, bytes) in
+        [("numpy.ufunc", 5 * MIB), ("concatenate", 10 * MIB), ("load_page", 3_000_000)]
     {
         let op = ops.iter().find(|op| op["name"].as_str().unwrap().to_lowercase().contains(part));
         let held = op.unwrap_or_else(|| panic!("no {part} in\n{}", recording.text()));
