@@ -136,6 +136,13 @@ fn each_view_shows_its_own_moment() {
     assert_eq!(recording.number("/heap/peak_live"), 2);
 }
 
+/// With nothing in the threads' caches, a freed address goes straight to another thread.
+fn race(name: &str) -> Command {
+    let mut job = scenario("heap/threads.c", name);
+    job.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+    job
+}
+
 /// glibc takes each of the four threads' caches by a private route, and gives it back by `free`.
 fn assert_no_free_unmatched(recording: &Recording) {
     assert!(recording.number("/quality/older_frees") <= 4);
@@ -144,7 +151,7 @@ fn assert_no_free_unmatched(recording: &Recording) {
 
 #[test]
 fn blocks_freed_by_other_threads_are_matched() {
-    let recording = Recording::by_attach(scenario("heap/threads.c", "swapped"), &[]);
+    let recording = Recording::by_attach(race("swapped"), &[]);
     assert_eq!(recording.number("/quality/lost_events"), 0);
     recording.folded("allocated").assert_under(&["swap_blocks", "produce"], 80_000 * 2000);
     recording.folded("live").assert_under(&["swap_blocks"], 2000);
@@ -153,7 +160,7 @@ fn blocks_freed_by_other_threads_are_matched() {
 
 #[test]
 fn an_address_reused_during_a_realloc_is_not_confused() {
-    let recording = Recording::by_attach(scenario("heap/threads.c", "moving"), &[]);
+    let recording = Recording::by_attach(race("moving"), &[]);
     assert_eq!(recording.number("/quality/lost_events"), 0);
     recording.folded("allocated").assert_under(&["move_blocks"], 80_000 * 6500);
     recording.folded("live").assert_under(&["move_blocks"], 0);
