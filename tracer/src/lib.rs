@@ -12,4 +12,5 @@ pub mod recording;
 pub mod report;
 pub mod runtime;
 pub mod sys;
+pub mod tui;
 pub mod unwind;

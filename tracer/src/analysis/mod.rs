@@ -4,6 +4,7 @@
 //! of it, and a [`view::Tree`] is what a flamegraph or an export draws.
 
 pub mod cohorts;
+pub mod diff;
 pub mod findings;
 pub mod growth;
 pub mod heap;

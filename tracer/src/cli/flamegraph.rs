@@ -26,7 +26,7 @@ pub struct Args {
 pub struct ViewFlags {
     /// What to show [default: live; cpu if only time was recorded]
     #[arg(long, value_enum)]
-    pub view: Option<View>,
+    view: Option<View>,
     /// Count blocks or samples, rather than bytes or nanoseconds
     #[arg(long)]
     counts: bool,
@@ -36,19 +36,19 @@ pub struct ViewFlags {
 }
 
 impl ViewFlags {
-    pub fn drawing<'a>(&self, scope: &'a Scope<'a>) -> anyhow::Result<Drawing<'a>> {
-        let recording = scope.recording;
-        let only_time = recording.kinds.is_empty() && View::Cpu.check(scope).is_ok();
-        let view = self.view.unwrap_or(if only_time { View::Cpu } else { View::Live });
+    /// With `of_time`, a time view is the default, and counts are not taken.
+    pub fn drawing<'a>(&self, scope: &'a Scope<'a>, of_time: bool) -> anyhow::Result<Drawing<'a>> {
+        let only_time = scope.recording.kinds.is_empty() && View::Cpu.check(scope).is_ok();
+        let view = self.view.unwrap_or(if of_time || only_time { View::Cpu } else { View::Live });
         view.check(scope)?;
-        Ok(Drawing::new(scope, view, self.counts, &self.group))
+        Ok(Drawing::new(scope, view, self.counts && !of_time, &self.group))
     }
 }
 
 pub fn execute(args: Args) -> anyhow::Result<ExitCode> {
     let recording = args.input.open()?;
     let scope = Scope::new(&recording, args.filters.selection())?;
-    let drawing = args.view.drawing(&scope)?;
+    let drawing = args.view.drawing(&scope, false)?;
     let captions = drawing.captions();
     warn(&captions.caveats);
     write_to(args.output.as_deref(), &args.input.files, |out| {

@@ -1,6 +1,7 @@
 //! The command line: a file per command, and the wiring between the layers.
 
 mod attach;
+mod diff;
 mod doctor;
 mod dump;
 mod export;
@@ -11,6 +12,7 @@ mod recording_flags;
 mod report;
 mod run;
 mod supervisor;
+mod top;
 mod values;
 
 use std::io::{self, IsTerminal, Write};
@@ -46,6 +48,10 @@ enum Command {
     Export(export::Args),
     /// Say what works on this host and this job, and how to mend the rest
     Doctor(doctor::Args),
+    /// Compare two recordings, or two snapshots of one
+    Diff(diff::Args),
+    /// Watch ops and stacks by size and growth, live or in a recording
+    Top(top::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -84,5 +90,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Report(args) => report::execute(args),
         Command::Flamegraph(args) => flamegraph::execute(args),
         Command::Export(args) => export::execute(args),
+        Command::Diff(args) => diff::execute(args),
+        Command::Top(args) => top::execute(args),
     }
 }

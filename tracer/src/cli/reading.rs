@@ -130,21 +130,7 @@ pub fn write_to(
 }
 
 pub fn write_json(value: &serde_json::Value) -> anyhow::Result<()> {
-    // JSON lets some characters through that a terminal acts on.
-    let acts =
-        |c: char| c >= '\u{7f}' && printable(c.encode_utf8(&mut [0; 4])).len() > c.len_utf8();
-    let text = serde_json::to_string_pretty(value)?;
-    write_to(None, &[], |out| {
-        for part in text.split_inclusive(acts) {
-            match part.chars().next_back().filter(|&c| acts(c)) {
-                Some(c) => {
-                    write!(out, "{}\\u{:04x}", &part[..part.len() - c.len_utf8()], c as u32)?
-                }
-                None => out.write_all(part.as_bytes())?,
-            }
-        }
-        writeln!(out)
-    })
+    write_to(None, &[], |out| crate::report::json::write(value, true, out))
 }
 
 pub fn warn(caveats: &[String]) {

@@ -10,7 +10,7 @@ use super::values::parse_size;
 use crate::analysis::suppressions::Suppressions;
 use crate::analysis::{Findings, Scope, Verdict};
 use crate::model::Bytes;
-use crate::report::{Detail, json, text};
+use crate::report::{Detail, html, json, text};
 
 /// The exit status when `--fail-on-leak` finds one. Errors have 1, and bad usage 2.
 const LEAK_STATUS: u8 = 3;
@@ -22,6 +22,9 @@ pub struct Args {
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
+    /// Write a page that needs no network, instead of the text
+    #[arg(long, value_name = "OUT.html")]
+    html: Option<PathBuf>,
     /// How many stacks to list
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     top: u32,
@@ -44,9 +47,12 @@ pub fn execute(args: Args) -> anyhow::Result<ExitCode> {
     let scope = Scope::new(&recording, args.filters.selection())?;
     let findings = Findings::new(&scope, &suppressions);
     let detail = Detail { top: args.top as usize, windows: args.windows.map(usize::from) };
+    if let Some(path) = &args.html {
+        write_to(Some(path), &args.input.files, |out| html::write(&findings, detail, out))?;
+    }
     if args.json {
         write_json(&json::report(&findings, detail))?;
-    } else {
+    } else if args.html.is_none() {
         write_to(None, &[], |out| out.write_all(text::report(&findings, detail).as_bytes()))?;
     }
     let Some(allowed) = args.fail_on_leak else { return Ok(ExitCode::SUCCESS) };

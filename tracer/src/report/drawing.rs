@@ -14,6 +14,7 @@ pub struct Drawing<'a> {
     pub view: View,
     /// The tree holds counts rather than sizes.
     pub counts: bool,
+    pub groups: Vec<Grouping>,
     pub weights: Vec<Weight>,
     pub tree: Tree,
 }
@@ -24,7 +25,8 @@ impl<'a> Drawing<'a> {
         let weights = view.weights(scope, &heap);
         let values: Vec<u64> =
             weights.iter().map(|w| if counts { w.count } else { w.size }).collect();
-        Self { scope, heap, view, counts, weights, tree: Tree::new(scope, &values, groups) }
+        let tree = Tree::new(scope, &values, groups);
+        Self { scope, heap, view, counts, groups: groups.into(), weights, tree }
     }
 
     pub fn unit(&self) -> &'static str {
@@ -33,6 +35,15 @@ impl<'a> Drawing<'a> {
             (false, true) => "blocks",
             (true, false) => "ns",
             (true, true) => "samples",
+        }
+    }
+
+    /// A value of the tree, with its unit.
+    pub fn amount(&self, value: u64) -> String {
+        match (self.counts, self.view.is_time()) {
+            (true, _) => format!("{} {}", count(value), self.unit()),
+            (false, true) => duration(value),
+            (false, false) => bytes(value),
         }
     }
 
@@ -45,11 +56,7 @@ impl<'a> Drawing<'a> {
                 "The true peak was {peak}; this is the highest moment whose stacks are known."
             ));
         }
-        let total = match (self.counts, self.view.is_time()) {
-            (true, _) => format!("{} {}", count(self.tree.total()), self.unit()),
-            (false, true) => duration(size),
-            (false, false) => bytes(size),
-        };
+        let total = self.amount(self.tree.total());
         let title = format!("{}: {total} — {}", self.view.name(), subject(self.scope));
         Captions { title, caveats, unit: self.unit() }
     }

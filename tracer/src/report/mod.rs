@@ -1,9 +1,12 @@
 //! The outputs: text, JSON, flamegraphs, the HTML page and other tools' formats.
 
+pub mod diff;
 pub mod drawing;
 pub mod export;
 pub mod flamegraph;
+pub mod html;
 pub mod json;
+pub mod metrics;
 pub mod text;
 pub mod units;
 pub mod wording;

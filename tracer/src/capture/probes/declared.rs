@@ -138,7 +138,7 @@ impl TryFrom<Fields> for DeclaredAllocator {
             Value::Constant(bytes) => alloc.sizes = Sizes::Fixed(bytes),
             _ => {
                 return Err(
-                    "`size` must be argN or a number, or with a returned pointer argN*argM".into()
+                    "`size` must be argN or a number, or with a returned pointer argN*argM".into(),
                 );
             }
         }

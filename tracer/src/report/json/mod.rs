@@ -3,6 +3,8 @@
 pub(super) mod incident;
 pub(super) mod time;
 
+use std::io::{self, Write};
+
 use serde_json::{Value, json};
 
 use super::Detail;
@@ -16,7 +18,21 @@ use crate::analysis::time::Profile;
 use crate::analysis::view::View;
 use crate::analysis::window::windows;
 use crate::analysis::{Findings, Scope, spans};
-use crate::model::{Process, ProcessId};
+use crate::model::{Process, ProcessId, printable};
+
+/// Writes a value and a newline, escaping also what JSON allows but a terminal acts on.
+pub fn write(value: &Value, pretty: bool, out: &mut dyn Write) -> io::Result<()> {
+    let acts =
+        |c: char| c >= '\u{7f}' && printable(c.encode_utf8(&mut [0; 4])).len() > c.len_utf8();
+    let text = if pretty { serde_json::to_string_pretty(value)? } else { value.to_string() };
+    for part in text.split_inclusive(acts) {
+        match part.chars().next_back().filter(|&c| acts(c)) {
+            Some(c) => write!(out, "{}\\u{:04x}", &part[..part.len() - c.len_utf8()], c as u32)?,
+            None => out.write_all(part.as_bytes())?,
+        }
+    }
+    writeln!(out)
+}
 
 pub fn report(findings: &Findings, detail: Detail) -> Value {
     let (scope, recording, heap) = (findings.scope, findings.scope.recording, &findings.heap);

@@ -12,6 +12,7 @@ pub fn profile(scope: &Scope, profile: &Profile, limit: usize) -> Value {
     let functions = profile.functions.iter().take(limit).map(|row| {
         json!({
             "name": row.frame.name(),
+            "short_name": crate::analysis::names::short_name(row.frame),
             "file": row.frame.file,
             "own_seconds": seconds(row.own),
             "cumulative_seconds": seconds(row.cumulative),

@@ -1,9 +1,9 @@
 //! Reports for a terminal.
 
-pub(super) mod incident;
+pub mod incident;
 pub(super) mod memory;
-pub(super) mod page;
-pub(crate) mod time;
+pub mod page;
+mod time;
 mod verdict;
 
 use std::path::Path;
