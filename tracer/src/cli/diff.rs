@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 
-use super::reading::{Filters, parse_time, warn, write_json, write_to};
+use super::reading::{Filters, warn, write_json, write_to};
+use super::values::parse_time;
 use crate::analysis::Scope;
 use crate::analysis::view::View;
 use crate::analysis::window::narrow;

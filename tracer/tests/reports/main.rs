@@ -1,0 +1,10 @@
+//! Everything downstream of a recording, driven by made-up jobs with known answers.
+
+mod consumers;
+mod incidents;
+mod job;
+mod live;
+mod page;
+mod samples;
+mod totals;
+mod verdicts;

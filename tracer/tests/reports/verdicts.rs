@@ -1,0 +1,290 @@
+//! Each course that memory can take gets its own verdict.
+
+use std::collections::VecDeque;
+
+use serde_json::Value;
+use tracer::model::*;
+
+use crate::job::{Held, Job, KIB, MIB, assert_has};
+use crate::samples;
+
+/// A job that works for so many ticks of 50 ms, using one site as `step` says.
+fn working(ticks: u64, mut step: impl FnMut(&mut Job, SiteId, u64, &mut VecDeque<Held>)) -> Job {
+    let mut job = Job::new();
+    let (site, noise) = (job.site(&["main", "subject"]), job.site(&["main", "noise"]));
+    let mut held = VecDeque::new();
+    job.run(ticks, |job, tick| {
+        job.churn(noise, 20);
+        step(job, site, tick, &mut held);
+    });
+    job
+}
+
+fn free_oldest(job: &mut Job, held: &mut VecDeque<Held>, count: usize) {
+    held.drain(..count.min(held.len())).for_each(|block| job.free(block));
+}
+
+#[track_caller]
+fn assert_leaks(job: &Job, per_second: u64) -> Value {
+    let report = job.json();
+    assert_eq!(report["suspects"].as_array().unwrap().len(), 1, "{:#}", report["not_suspects"]);
+    let ratio = report["suspects"][0]["bytes_per_second"].as_f64().unwrap() / per_second as f64;
+    assert!((0.9..1.1).contains(&ratio), "the rate is off by {ratio}");
+    report["suspects"][0].clone()
+}
+
+#[track_caller]
+fn assert_healthy(job: &Job, pattern: &str) {
+    let report = job.json();
+    assert_eq!(report["suspects"], Value::Array(Vec::new()));
+    assert_has(report["verdict"]["summary"].as_str().unwrap(), &["no leak found"]);
+    assert_eq!(report["not_suspects"][0]["pattern"], pattern);
+}
+
+#[test]
+fn a_steady_leak_has_its_rate_however_long_the_recording() {
+    for ticks in [5, 20, 600, 3000] {
+        assert_leaks(&working(ticks, |job, site, _, _| _ = job.malloc(site, MIB)), 20 * MIB);
+    }
+}
+
+#[test]
+fn a_leak_in_rare_steps_or_after_a_warm_up_has_its_rate() {
+    assert_leaks(
+        &working(200, |job, site, tick, _| _ = (tick % 20 == 3).then(|| job.malloc(site, MIB))),
+        MIB,
+    );
+    let warmed = working(100, |job, site, tick, _| {
+        _ = job.malloc(site, if tick < 10 { 9 * MIB } else { 5 * KIB })
+    });
+    assert_leaks(&warmed, 100 * KIB);
+}
+
+#[test]
+fn a_small_leak_shows_under_heavy_churn_on_its_own_stack() {
+    let job = working(100, |job, site, tick, held| {
+        job.malloc(site, KIB);
+        held.push_back(job.malloc(site, 50 * MIB));
+        free_oldest(job, held, if tick % 7 == 6 { 7 } else { 0 });
+    });
+    assert_leaks(&job, 20 * KIB);
+}
+
+#[test]
+fn a_buffer_that_is_reallocated_ever_larger_is_a_leak() {
+    let job = working(100, |job, site, tick, held| {
+        free_oldest(job, held, 1);
+        held.push_back(job.malloc(site, (tick + 1) * MIB));
+    });
+    assert_leaks(&job, 20 * MIB);
+}
+
+#[test]
+fn a_leak_between_idle_times_is_found_however_brief() {
+    for ticks in [1, 2, 3, 4, 6, 30] {
+        let mut job = Job::new();
+        let (site, print) = (job.site(&["step"]), job.site(&["print"]));
+        job.run(20, |_, _| {});
+        job.run(ticks, |job, _| (0..100).for_each(|_| _ = job.malloc(site, 10 * KIB)));
+        job.run(40, |job, tick| job.churn(print, (tick == 0).into()));
+        assert_leaks(&job, 20_000 * KIB);
+    }
+}
+
+#[test]
+fn growth_that_is_freed_only_at_exit_counts() {
+    let mut job = working(63, |job, site, tick, held| match tick {
+        ..60 => held.extend((0..100).map(|_| job.malloc(site, 10 * KIB))),
+        _ => free_oldest(job, held, 2000),
+    });
+    job.exit(ProcessId(0));
+    assert_eq!(assert_leaks(&job, 20_000 * KIB)["freed_at_exit"], true);
+}
+
+#[test]
+fn a_leak_that_is_spread_over_many_stacks_is_summed() {
+    let mut job = Job::new();
+    job.run(200, |job, tick| {
+        let site = job.site(&[&format!("caller{tick}"), "intern"]);
+        job.malloc(site, 10 * KIB);
+    });
+    assert_eq!(assert_leaks(&job, 200 * KIB)["stacks"], 200);
+}
+
+#[test]
+fn warm_up_and_caches_that_level_off_are_no_leaks() {
+    let filling = |until| {
+        working(100, move |job, site, tick, _| _ = (tick < until).then(|| job.malloc(site, MIB)))
+    };
+    assert_healthy(&filling(10), "warm_up");
+    assert_healthy(&filling(70), "cache");
+    let saturating = working(100, |job, site, tick, _| {
+        _ = job.malloc(site, (1e6 * 0.95f64.powi(tick as i32)) as u64)
+    });
+    assert_healthy(&saturating, "cache");
+    let evicting_at_random = working(200, |job, site, tick, held| {
+        for turn in 0..10 {
+            held.push_back(job.malloc(site, 10 * KIB));
+            if held.len() > 300 {
+                job.free(held.remove(((tick * 10 + turn).pow(2) * 7919 % 293) as usize).unwrap());
+            }
+        }
+    });
+    assert_healthy(&evicting_at_random, "cache");
+}
+
+#[test]
+fn a_sawtooth_is_no_leak_wherever_the_recording_ends() {
+    for ticks in 56..100 {
+        let job = working(ticks, |job, site, tick, held| {
+            held.extend((0..20).map(|_| job.malloc(site, 50 * KIB)));
+            free_oldest(job, held, if tick % 30 == 29 { usize::MAX } else { 0 });
+        });
+        assert_healthy(&job, "sawtooth");
+    }
+}
+
+#[test]
+fn a_deallocator_that_lags_shows_its_backlog() {
+    let lagging = |freed: fn(u64) -> usize| {
+        working(100, |job, site, tick, held| {
+            held.extend((0..10).map(|_| job.malloc(site, 100 * KIB)));
+            free_oldest(job, held, freed(tick));
+        })
+    };
+    let steady = lagging(|tick| if tick < 20 { 0 } else { 10 });
+    assert_healthy(&steady, "backlog");
+    assert_eq!(steady.json()["not_suspects"][0]["live"], 200);
+    assert_healthy(&lagging(|_| 6), "growing_backlog");
+    assert_eq!(lagging(|_| 6).json()["verdict"]["result"], "backlog");
+}
+
+#[test]
+fn what_an_import_keeps_is_warm_up() {
+    let mut job = Job::new();
+    let site = job.site(&["_find_and_load@<frozen importlib._bootstrap>:1", "~r_object"]);
+    job.run(40, |job, _| _ = job.malloc(site, MIB));
+    assert_healthy(&job, "warm_up");
+}
+
+#[test]
+fn resident_growth_is_accounted_for() {
+    let growing = |in_arenas: u64| {
+        let job = working(100, |job, site, tick, _| {
+            (tick == 1).then(|| job.malloc(site, MIB));
+            let (anonymous, allocator_resident) =
+                ((50 + tick) * MIB, Some((10 + in_arenas * tick) * MIB));
+            job.usage = Usage {
+                anonymous,
+                allocator_resident,
+                threads: 32,
+                headroom: Some(200 * MIB),
+                ..<_>::default()
+            };
+        });
+        job.json()
+    };
+    let fragmented = growing(1);
+    assert_eq!(fragmented["verdict"]["result"], "fragmentation");
+    let parts = ["before", "live_allocations", "allocator_free", "unexplained"];
+    let parts =
+        parts.map(|part| fragmented["resident"][format!("{part}_bytes")].as_u64().unwrap() / MIB);
+    assert_eq!(parts, [50, 1, 98, 0]);
+    assert_has(&fragmented["verdict"]["advice"].to_string(), &["MALLOC_ARENA_MAX"]);
+    assert_eq!(fragmented["verdict"]["seconds_to_limit"], 10.0);
+    let unseen = growing(0);
+    assert_eq!(unseen["verdict"]["result"], "unexplained");
+    assert_has(&unseen["verdict"]["advice"].to_string(), &["--mode pages"]);
+}
+
+#[test]
+fn descriptors_that_pile_up_are_flagged_and_a_pool_of_threads_is_not() {
+    let job = working(100, |job, _, tick, _| {
+        let sockets = tick as u32;
+        job.usage = Usage {
+            anonymous: MIB,
+            sockets,
+            open_files: sockets + 3,
+            threads: sockets.min(16),
+            ..<_>::default()
+        };
+    });
+    let growth = &job.json()["resource_growth"];
+    assert_eq!(
+        (&growth[0]["name"], &growth[0]["per_second"], &growth[1]),
+        (&"sockets".into(), &20.0.into(), &Value::Null)
+    );
+}
+
+#[test]
+fn a_job_that_could_not_be_seen_is_not_cleared() {
+    let mut job = Job::new();
+    job.add(Record::Note(Note {
+        time: 0,
+        severity: Severity::Blind,
+        text: "No allocator.".into(),
+    }));
+    job.run(20, |_, _| {});
+    let saved = job.save();
+    let text = saved.text("report job.trace");
+    assert!(
+        text.contains("No allocator.") && !text.contains("no leak") && !text.contains("0 B"),
+        "{text}"
+    );
+    saved.trace("report job.trace --fail-on-leak 1G").refused(&["not all observed"]);
+}
+
+#[test]
+fn a_step_down_turns_nothing_into_a_leak() {
+    let mut job = working(20, |job, site, _, _| _ = job.malloc(site, MIB));
+    let amount = Amount { count: 20, bytes: 20 * MIB };
+    job.tick.dropped = vec![Freed { site: SiteId(0), min_age: 1, max_age: 20, amount }];
+    job.run(20, |_, _| {});
+    let report = job.json();
+    assert_eq!(
+        (&report["verdict"]["result"], &report["heap"]["total_deallocations"]),
+        (&"no_leak".into(), &400.into())
+    );
+}
+
+#[test]
+fn workers_that_come_and_go_are_no_leak_and_the_one_that_grows_is_named() {
+    let mut job = Job::new();
+    for pid in 200..230 {
+        let worker = job.add_process(pid, None);
+        let site = job.site(&["work"]);
+        job.run(3, |job, _| (0..20).for_each(|_| _ = job.malloc(site, 50 * KIB)));
+        job.exit(worker);
+    }
+    assert_eq!(job.json()["verdict"]["result"], "no_leak");
+    assert_eq!(job.json()["heap"]["peak_live_bytes"], 3000 * KIB);
+
+    let mut job = Job::new();
+    let sites = [0, 1, 2, 3]
+        .map(|worker| (job.add_process(200 + worker, Some(worker / 2)), job.site(&["load"])).1);
+    job.run(40, |job, _| {
+        sites.iter().for_each(|&site| job.churn(site, 5));
+        job.malloc(sites[3], MIB);
+    });
+    assert_eq!(assert_leaks(&job, 20 * MIB)["processes"][0]["pid"], 203);
+    assert_has(&job.save().text("report job.trace"), &["Rank 1 differs", "pid 203"]);
+}
+
+#[test]
+fn the_first_screen_answers_and_suppressions_clear_it() {
+    let saved = samples::training().save();
+    let text = saved.text("report job.trace");
+    let screen = text.lines().take(10).collect::<Vec<_>>().join("\n");
+    assert_has(
+        &screen,
+        &["leaking 20.0 MiB/s", "aten::mm in remember (train.py:20)", "limit of 2.0 GiB"],
+    );
+    assert_eq!(saved.trace("report job.trace --fail-on-leak 99MiB").code(), 3);
+    assert_eq!(saved.trace("report job.trace --fail-on-leak 100MiB").code(), 0);
+    std::fs::write(saved.path("rules"), "leak:nothing\nleak:^remem*r$\n").unwrap();
+    let report = saved.json("report job.trace --json --suppressions rules --fail-on-leak 0");
+    assert_eq!(
+        (&report["suppressed"]["bytes"], &report["verdict"]["suspects"]),
+        (&(100 * MIB).into(), &0.into())
+    );
+}
