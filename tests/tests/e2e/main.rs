@@ -2,6 +2,7 @@
 
 mod cases;
 mod commands;
+mod guest;
 mod harness;
 mod heap;
 mod mappings;

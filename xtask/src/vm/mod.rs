@@ -17,6 +17,7 @@ use crate::test::{Profile, Tally, build_trace, sudo_runner};
 /// Parts of the names of the tests that run in the guest. They may use C and C++ fixtures,
 /// Debian's Python and busybox. Emulation is tens of times slower, so they must be small.
 const GUEST_TESTS: &[&str] = &[
+    "guest::",
     "heap::a_few_thousand_allocations_match",
     "heap::a_realloc_is_one_free_and_one_allocation",
     "heap::attaches_after_the_main_thread_has_exited",
