@@ -25,7 +25,7 @@ macro_rules! tags {
 tags! {
     /// [`Heap`]. If the thread was moving a block, that one is gone.
     Allocated,
-    /// [`Heap`]. If `extra` is set, `stack` is not an id but the address of the call.
+    /// [`Heap`]. For a function that takes no size, `size` is the address of the call.
     Freed,
     /// [`Heap`]: a block or range is being reallocated, and its address may be reused at once.
     Moving,
@@ -35,6 +35,8 @@ tags! {
     MovedAway,
     /// [`Heap`]: a mapping that does not count as memory replaced this range.
     Overmapped,
+    /// [`Heap`], with the fault's [flags](crate::pages::fault) as its size.
+    PageFault,
     /// [`Frames`], with the number of earlier words of the stack as `extra`.
     Frames,
     /// [`Window`], for the thread's next `Stack` or `Code`.

@@ -54,6 +54,8 @@ pub struct Config {
     pub free_stacks: u32,
     /// Return from every uprobe at once: the floor of the benchmark.
     pub empty_probes: u32,
+    /// Whether anonymous memory gets huge pages without asking.
+    pub huge_pages_always: u32,
     /// Stack copies are left out while the ring holds more than this many bytes.
     pub copy_limit: u32,
 }

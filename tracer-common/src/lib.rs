@@ -6,6 +6,7 @@
 pub mod arch;
 pub mod event;
 pub mod kernel;
+pub mod pages;
 pub mod probe;
 pub mod process;
 pub mod python;

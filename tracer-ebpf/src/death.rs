@@ -3,23 +3,19 @@
 //! Every thread passes `signal_deliver` on its way out, with its registers saved and the memory
 //! still mapped. Nothing here delays the death by more than the copy.
 
-use core::ffi::c_void;
-use core::ptr;
-
-use aya_ebpf::helpers::generated as raw;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use tracer_common::arch::{Registers, reg};
-use tracer_common::event::{Area, Fault, Sent, SignalInfo, Tag};
+use tracer_common::event::{Fault, Sent, SignalInfo, Tag};
 use tracer_common::kernel::Field;
 use tracer_common::unwind::Cursor;
 
-use crate::helpers::{copy_kernel, copy_kernel_text, copy_user_text, read_kernel, read_user};
+use crate::helpers::{copy_kernel, copy_user_text, read_kernel, read_user};
 use crate::maps::{self, count_lost};
 use crate::ring::{self, Record, Urgency};
-use crate::stack;
-use crate::task::{Ids, Task, address_of, copy_user_registers, read};
+use crate::task::{Ids, Task, address_of, copy_user_registers};
 use crate::thread::Thread;
+use crate::{area, stack};
 
 const SIGABRT: u32 = 6;
 const SIGKILL: u32 = 9;
@@ -30,7 +26,6 @@ const HARMLESS: u64 = 0x7f << 17 | 1 << 28;
 const SIG_DFL: u64 = 0;
 /// What the kernel passes in place of a `siginfo` when it is the sender itself.
 const SEND_SIG_PRIV: u64 = 1;
-const ENOENT: i64 = 2;
 
 #[inline(always)]
 fn is_among(signal: u32, set: u64) -> bool {
@@ -138,35 +133,7 @@ fn snapshot(thread: &mut Thread) {
     death.area_of = if faulted { death.fatal.address } else { death.handled.info.address };
     death.area_known = 0;
     if death.fatal.signal as u32 != SIGKILL {
-        death.area_known = find_area(death.area_of, &mut death.area).into();
+        death.area_known = area::find(death.area_of, &mut death.area).into();
     }
     record.send(Urgency::Now);
-}
-
-/// Describes the mapping at `address`. Returns false if the mappings were locked.
-#[inline(always)]
-fn find_area(address: u64, mut area: &mut Area) -> bool {
-    extern "C" fn found(_task: u64, mapping: u64, area: &mut &mut Area) -> u64 {
-        // The verifier allows arithmetic on a copy that it no longer knows to be a pointer.
-        let mapping: u64 = read_kernel(ptr::from_ref(&mapping) as u64);
-        area.start = read(mapping, Field::AreaStart);
-        area.end = read(mapping, Field::AreaEnd);
-        area.flags = read(mapping, Field::AreaFlags);
-        let entry = read(read(mapping, Field::AreaFile), Field::FileEntry);
-        copy_kernel_text(&mut area.file, read(entry, Field::EntryName));
-        0
-    }
-    area.end = 0;
-    let context = ptr::from_mut(&mut area).cast();
-    // SAFETY: the callback takes the context as the type that it is passed as.
-    let result = unsafe {
-        raw::bpf_find_vma(
-            raw::bpf_get_current_task_btf(),
-            address,
-            found as *mut c_void,
-            context,
-            0,
-        )
-    };
-    result == 0 || result == -ENOENT
 }

@@ -103,18 +103,16 @@ fn report_at_entry(thread: &mut Thread, cookie: Cookie, sp: u64, address: u64, s
             (thread.last_freed, thread.last_freed_by) = (address, function);
         }
     }
-    // A free's caller alone costs one read, and explains most uses after it.
-    let mut stack = read_user::<u64>(sp).wrapping_sub(1);
-    let whole = acquires || config(|config| &config.free_stacks) != 0;
-    if whole {
-        thread.walk.start.pc = stack;
+    let (caller, mut stack) = (read_user::<u64>(sp).wrapping_sub(1), NO_STACK);
+    if acquires || config(|config| &config.free_stacks) != 0 {
+        thread.walk.start.pc = caller;
         thread.walk.start.sp = sp + 8;
         stack = stack::capture(thread);
     }
+    // A free's caller alone costs one read, and explains most uses after it.
+    let size = if acquires || Place(cookie.operand).has(Argument::Size) { size } else { caller };
     let tag = if acquires { Tag::Allocated } else { Tag::Freed };
-    let mut record = event(thread, tag, cookie, Heap { address, size, stack });
-    record.header.extra = u32::from(!whole);
-    record.send(Urgency::Later);
+    event(thread, tag, cookie, Heap { address, size, stack }).send(Urgency::Later);
 }
 
 #[inline(always)]

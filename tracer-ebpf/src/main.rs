@@ -6,6 +6,7 @@
 #![no_std]
 #![no_main]
 
+mod area;
 mod death;
 mod heap;
 mod helpers;
@@ -13,6 +14,7 @@ mod lifecycle;
 mod loader;
 mod maps;
 mod ops;
+mod pages;
 mod pose;
 mod python;
 mod ring;

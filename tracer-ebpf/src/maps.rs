@@ -38,8 +38,14 @@ const SENT_SLOTS: usize = 1 << 18;
 static SENT: Array<[u64; 2], SENT_SLOTS> = Array::new();
 
 #[unsafe(no_mangle)]
-static CONFIG: Config =
-    Config { offsets: [0; _], pid_namespace: 0, free_stacks: 0, empty_probes: 0, copy_limit: 0 };
+static CONFIG: Config = Config {
+    offsets: [0; _],
+    pid_namespace: 0,
+    free_stacks: 0,
+    empty_probes: 0,
+    huge_pages_always: 0,
+    copy_limit: 0,
+};
 
 /// A field of the configuration that the collector wrote before loading.
 #[inline(always)]

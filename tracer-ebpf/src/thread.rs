@@ -15,6 +15,7 @@ use tracer_common::kernel::Field;
 use crate::heap::Call;
 use crate::helpers::{copy_user, opaque};
 use crate::maps::ON_DEMAND;
+use crate::pages::LastFault;
 use crate::python::PythonWalk;
 use crate::ring::{Record, Urgency};
 use crate::stack::Walk;
@@ -56,6 +57,7 @@ pub struct Thread {
     /// Where the stack pointer was when a handler last left the thread's own stack.
     pub interrupted_sp: u64,
     pub next_library: u64,
+    pub last_fault: LastFault,
     pub memory: Memory,
     pub walk: Walk,
     pub python: PythonWalk,

@@ -10,7 +10,7 @@ use crate::process::{Run, command, root};
 const IMPORTS: &[(&str, &[&str])] = &[
     ("model", &[]),
     ("sys", &[]),
-    ("binary", &[]),
+    ("binary", &["sys"]),
     ("unwind", &["binary"]),
     ("runtime", &["unwind", "binary"]),
     ("capture", &["sys", "binary", "unwind", "runtime"]),

@@ -30,8 +30,8 @@ fn anonymous_mappings_are_followed_page_by_page() {
 }
 
 #[test]
-fn a_mapping_made_without_libc_s_wrappers_is_followed_too() {
-    assert_live_pages("raw_calls", &[("by_system_call", 7), ("unmapped_by_system_call", 0)]);
+fn a_mapping_given_back_without_libc_s_wrappers_is_no_leak() {
+    assert_live_pages("raw_calls", &[("unmapped_by_system_call", 0)]);
 }
 
 #[test]

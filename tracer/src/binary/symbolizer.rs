@@ -1,6 +1,7 @@
 //! Naming the code at an address: its function, the ones inlined there, and their lines.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use blazesym::symbolize::source::{Elf, Source};
@@ -72,7 +73,7 @@ fn expand(symbol: &Sym, module: &Option<String>) -> Vec<Frame> {
     let frame = |name: &str, place: Option<&CodeInfo>, inlined| Frame {
         function: Some(without_clone_suffix(name).to_owned()),
         module: module.clone(),
-        file: place.map(|place| place.to_path().to_string_lossy().into_owned()),
+        file: place.map(|place| tidy(&place.to_path())),
         line: place.and_then(|place| place.line).filter(|&line| line != 0),
         inlined,
         ..Frame::default()
@@ -80,6 +81,19 @@ fn expand(symbol: &Sym, module: &Option<String>) -> Vec<Frame> {
     let inlined =
         symbol.inlined.iter().map(|callee| frame(&callee.name, callee.code_info.as_ref(), true));
     [frame(&symbol.name, symbol.code_info.as_deref(), false)].into_iter().chain(inlined).collect()
+}
+
+/// Without the `.` and `dir/..` that build systems leave in a path.
+fn tidy(path: &Path) -> String {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if tidy.file_name().is_some() => _ = tidy.pop(),
+            other => tidy.push(other),
+        }
+    }
+    tidy.to_string_lossy().into_owned()
 }
 
 fn without_clone_suffix(name: &str) -> &str {

@@ -29,6 +29,8 @@ pub struct Function {
     pub kind: Kind,
     pub pool: Pool,
     pub sizes: Sizes,
+    /// Whether its probes are of the costly sort.
+    pub stepped: bool,
 }
 
 /// How a function's blocks are measured.
@@ -58,6 +60,8 @@ pub struct Catalog {
     native: FxHashMap<(usize, u64), LocationId>,
     named: FxHashMap<Frame, LocationId>,
     stacks: FxHashMap<(StackId, LocationId), StackId>,
+    /// Of each stack, from one.
+    depths: Vec<u32>,
     functions: Vec<Function>,
     kinds: Vec<Kind>,
     sites: FxHashMap<SiteKey, SiteId>,
@@ -112,10 +116,16 @@ impl Catalog {
         cut.iter().chain(locations.iter().rev()).fold(StackId::EMPTY, |caller, &location| {
             let next = StackId::from_index(self.stacks.len() + 1);
             *self.stacks.entry((caller, location)).or_insert_with(|| {
+                self.depths
+                    .push(caller.index().checked_sub(1).map_or(0, |index| self.depths[index]) + 1);
                 self.outbox.push(Message::Stack { caller, location: location.0 });
                 next
             })
         })
+    }
+
+    pub fn depth(&self, stack: StackId) -> u32 {
+        stack.index().checked_sub(1).map_or(0, |index| self.depths[index])
     }
 
     pub fn unknown_stack(&mut self) -> StackId {

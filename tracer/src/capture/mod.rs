@@ -4,6 +4,7 @@
 //! feeds the [`Sink`] (`namer`).
 
 mod bpf;
+mod budget;
 mod catalog;
 mod clock;
 mod collector;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::bpf::Kernel;
+use self::budget::Budget;
 use self::catalog::Catalog;
 use self::clock::Clock;
 pub use self::collector::{Finding, Progress};
@@ -45,6 +47,8 @@ impl Sink for std::sync::mpsc::Sender<Vec<Record>> {
 #[derive(Clone, Debug)]
 pub struct Options {
     pub mode: Mode,
+    /// In auto mode: the overhead, such as 0.05, above which exact steps down to pages.
+    pub max_overhead: Option<f64>,
     pub wanted: Wanted,
     pub op_patterns: Vec<String>,
     pub free_stacks: bool,
@@ -63,6 +67,7 @@ impl Options {
     pub fn passive(secrets: Secrets) -> Self {
         Self {
             mode: Mode::Off,
+            max_overhead: None,
             wanted: Wanted::default(),
             op_patterns: Vec::new(),
             free_stacks: false,
@@ -80,6 +85,8 @@ struct Shared {
     options: Options,
     /// The mode now.
     mode: Mode,
+    /// While auto mode is tracing exactly.
+    budget: Option<Budget>,
     kernel: Kernel,
     clock: Clock,
     catalog: Catalog,

@@ -34,16 +34,17 @@ pub fn processes(pids: &[u32]) -> anyhow::Result<Vec<Proc>> {
 }
 
 pub fn execute(Args { pids, flags }: Args) -> anyhow::Result<ExitCode> {
-    let options = flags.options(ModeFlag::Exact)?;
+    let options = flags.options(ModeFlag::Auto)?;
     let processes = processes(&pids)?;
     let names: Vec<String> =
         processes.iter().map(|process| format!("{} ({})", process.name(), process.pid)).collect();
     let mut supervisor = Supervisor::new()?;
+    let mode = options.max_overhead.map_or(options.mode.to_string(), |_| "auto".into());
     let capture = Capture::new(options)?;
     let path = flags.output.clone().unwrap_or_else(|| default_path(&processes[0].name()));
     let (recorder, output) = Recorder::create(path, flags.existing())?;
     let session = capture.attach(&processes, recorder).inspect_err(|_| output.discard())?;
-    let (mode, path) = (session.remote.progress().mode, output.path.display());
+    let path = output.path.display();
     say(&printable(&format!(
         "trace: attached to {} in {mode} mode, writing {path}. Ctrl-C finishes.",
         names.join(", ")

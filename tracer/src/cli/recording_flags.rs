@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 
 use super::values::{parse_duration, parse_size};
 use crate::capture::{DeclaredAllocator, OpMarker, Options, Secrets, Wanted};
@@ -16,6 +16,10 @@ const RING_BYTES: std::ops::RangeInclusive<u64> = 64 << 10..=1 << 30;
 pub enum ModeFlag {
     /// Every allocation and free, at about 3 µs a pair
     Exact,
+    /// An estimate from page faults, for any allocator; nothing in the job changes
+    Pages,
+    /// Exact while that fits --max-overhead, and pages otherwise
+    Auto,
     /// No memory: watch only for a crash, a kill or a hang
     Off,
 }
@@ -31,9 +35,12 @@ pub struct RecordingFlags {
     /// Finish the recording after this long, such as `30s`; the job goes on
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub duration: Option<Duration>,
-    /// How to observe memory
+    /// How to observe memory [default: auto for attach, exact for run]
     #[arg(long, value_enum)]
     mode: Option<ModeFlag>,
+    /// How much auto mode may slow the job
+    #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = parse_percent)]
+    max_overhead: f64,
 
     /// Also record who frees each block
     #[arg(long, help_heading = "Memory")]
@@ -73,6 +80,9 @@ pub struct RecordingFlags {
     /// Attach probes that do nothing, to measure the least that probes can cost
     #[arg(long, hide = true)]
     empty_probes: bool,
+    /// Record native frames only, to measure what Python's cost
+    #[arg(long, hide = true)]
+    no_python: bool,
 }
 
 #[derive(clap::Args)]
@@ -104,12 +114,22 @@ impl RecordingFlags {
             allocators
                 .extend(DeclaredAllocator::parse_file(&text).map_err(|error| failed(&error))?);
         }
+        // Asking for what only exact mode gives is asking for exact mode.
+        let needs_exact = self.free_stacks || self.pymalloc || !allocators.is_empty();
+        let mode = self.mode.unwrap_or(if needs_exact { ModeFlag::Exact } else { default_mode });
+        if needs_exact && matches!(mode, ModeFlag::Pages | ModeFlag::Off) {
+            bail!(
+                "--free-stacks, --pymalloc and --allocator need probes on allocators, and this mode has none\nUse --mode exact."
+            );
+        }
         Ok(Options {
-            mode: match self.mode.unwrap_or(default_mode) {
-                ModeFlag::Exact => Mode::Exact,
+            max_overhead: (mode == ModeFlag::Auto).then_some(self.max_overhead),
+            mode: match mode {
+                ModeFlag::Exact | ModeFlag::Auto => Mode::Exact,
+                ModeFlag::Pages => Mode::Pages,
                 ModeFlag::Off => Mode::Off,
             },
-            wanted: Wanted { markers: self.op_marker.clone(), allocators, pymalloc: self.pymalloc },
+            wanted: Wanted { markers: self.op_marker.clone(), allocators, pymalloc: self.pymalloc, native_only: self.no_python },
             op_patterns: self.op_patterns.clone(),
             free_stacks: self.free_stacks,
             secrets: self.secrets.get(),
@@ -119,6 +139,16 @@ impl RecordingFlags {
             empty_probes: self.empty_probes,
         })
     }
+}
+
+fn parse_percent(text: &str) -> Result<f64, String> {
+    let percent = text
+        .trim_end_matches('%')
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|percent| percent.is_finite() && *percent > 0.0);
+    Ok(percent.ok_or("give a percentage above zero, such as 5%")? / 100.0)
 }
 
 fn parse_ring_size(text: &str) -> Result<u32, String> {

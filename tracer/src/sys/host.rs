@@ -25,6 +25,16 @@ pub fn name() -> String {
     kernel_setting("hostname")
 }
 
+pub fn balances_numa() -> bool {
+    !matches!(kernel_setting("numa_balancing").as_str(), "" | "0")
+}
+
+/// Whether anonymous memory gets huge pages without asking.
+pub fn huge_pages_always() -> bool {
+    fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled")
+        .is_ok_and(|choices| choices.contains("[always]"))
+}
+
 pub fn kernel_release() -> String {
     kernel_setting("osrelease")
 }

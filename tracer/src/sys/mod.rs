@@ -7,6 +7,7 @@ pub mod files;
 pub mod host;
 pub mod launch;
 pub mod memory;
+pub mod pagemap;
 pub mod process;
 pub mod usage;
 pub mod user;

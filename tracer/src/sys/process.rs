@@ -85,6 +85,14 @@ impl Proc {
             || self.stat().is_some_and(|stat| stat.first().is_some_and(|state| state != "Z"))
     }
 
+    /// Whether it has been forked and has not called `exec` since.
+    pub fn is_fork(&self) -> bool {
+        const PF_FORKNOEXEC: u64 = 0x40;
+        self.stat()
+            .and_then(|stat| stat.get(6)?.parse::<u64>().ok())
+            .is_some_and(|flags| flags & PF_FORKNOEXEC != 0)
+    }
+
     /// Whether the kernel started it through a dynamic loader.
     pub fn has_loader(&self) -> bool {
         let vector = fs::read(self.path("auxv")).unwrap_or_default();

@@ -27,12 +27,12 @@ pub struct Meter {
     limits_due: Nanos,
 }
 
-/// Runs `read` if it is due, and sets when it next is.
-fn paced<T>(due: &mut Nanos, read: impl FnOnce() -> T) -> Option<T> {
+/// Runs `read` if it is due. It next is after `restraint` times as long as it took.
+pub fn paced<T>(due: &mut Nanos, restraint: u64, read: impl FnOnce() -> T) -> Option<T> {
     let start = host::now();
     (start >= *due).then(|| {
         let value = read();
-        *due = start + (host::now() - start) * RESTRAINT;
+        *due = start + (host::now() - start) * restraint;
         value
     })
 }
@@ -47,10 +47,12 @@ impl Meter {
     /// `None` if the process is on its way out.
     pub fn read(&mut self, process: &Proc) -> Option<Usage> {
         let usage = &mut self.last;
-        paced(&mut self.files_due, || (usage.open_files, usage.sockets) = count_files(process));
+        paced(&mut self.files_due, RESTRAINT, || {
+            (usage.open_files, usage.sockets) = count_files(process)
+        });
         usage.allocator_resident =
-            paced(&mut self.arenas_due, || arenas_resident(process)).flatten();
-        paced(&mut self.limits_due, || {
+            paced(&mut self.arenas_due, RESTRAINT, || arenas_resident(process)).flatten();
+        paced(&mut self.limits_due, RESTRAINT, || {
             let limits = cgroup::limits(process);
             let available = host::memory().map(|(_, available)| available);
             usage.cgroup_limit = limits.iter().map(|limit| limit.bytes).min();

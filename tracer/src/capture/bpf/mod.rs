@@ -4,6 +4,7 @@
 #![allow(unsafe_code, reason = "a few calls of `bpf` are made by hand")]
 
 mod btf;
+mod samplers;
 mod syscalls;
 mod uprobes;
 
@@ -16,10 +17,8 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{HashMap, Map, MapData, PerCpuArray, RingBuf};
-use aya::programs::perf_event::{
-    PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy, SoftwareEvent,
-};
-use aya::programs::{Iter, PerfEvent, ProgramError, RawTracePoint};
+use aya::programs::perf_event::{PerfEventConfig, PerfEventLink, SoftwareEvent};
+use aya::programs::{Iter, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use tracer_common::event::Pose;
@@ -28,6 +27,7 @@ use tracer_common::process::{Identity, Settings};
 use tracer_common::unwind::Rule;
 
 pub use self::btf::PATH as BTF_PATH;
+pub use self::samplers::Sampler;
 pub use self::uprobes::Uprobe;
 use self::uprobes::Uprobes;
 use crate::sys::host;
@@ -84,6 +84,19 @@ impl log::Log for Complaints {
     fn flush(&self) {}
 }
 
+/// Closing a link takes its probes out at once, and then waits for every CPU.
+fn close_together(mut links: Vec<OwnedFd>) {
+    while !links.is_empty() {
+        let batch = links.split_off(links.len().saturating_sub(32));
+        // A link whose thread cannot be started is closed right here.
+        thread::scope(|scope| {
+            batch
+                .into_iter()
+                .for_each(|link| drop(thread::Builder::new().spawn_scoped(scope, || drop(link))))
+        });
+    }
+}
+
 fn refusal(program: &str, error: &dyn Display, log: &str) -> anyhow::Error {
     let lines: Vec<&str> = log.lines().collect();
     let tail = lines[lines.len().saturating_sub(12)..].join("\n");
@@ -119,6 +132,7 @@ fn configure(setup: Setup) -> Result<Config> {
         pid_namespace: host::nested_pid_namespace().unwrap_or(0),
         free_stacks: setup.free_stacks.into(),
         empty_probes: setup.empty_probes.into(),
+        huge_pages_always: host::huge_pages_always().into(),
         copy_limit: setup.ring_bytes / 2,
     })
 }
@@ -146,7 +160,7 @@ impl Kernel {
         let (closer, closing) = mpsc::channel();
         thread::Builder::new()
             .name("detach".into())
-            .spawn(move || closing.into_iter().for_each(drop))?;
+            .spawn(move || closing.into_iter().for_each(close_together))?;
         Ok((
             Self { ebpf, uprobes, identities, settings, rules, lost, logger, complaints, closer },
             ring,
@@ -249,12 +263,7 @@ impl Kernel {
 
     /// Has a thread send its stack when it next runs, and again until the link is dropped.
     pub fn catch(&mut self, tid: u32) -> Result<PerfEventLink> {
-        let name = "catch_running";
-        let program: &mut PerfEvent = self.program(name)?;
-        loaded(name, program.load())?;
         let timer = PerfEventConfig::Software(SoftwareEvent::CpuClock);
-        let scope = PerfEventScope::OneProcess { pid: tid, cpu: None };
-        let link = program.attach(timer, scope, SamplePolicy::Period(CATCH_NANOS), false)?;
-        Ok(program.take_link(link)?)
+        self.sample_thread("catch_running", timer, CATCH_NANOS, tid, false)
     }
 }

@@ -33,6 +33,7 @@ impl Collector {
             | Tag::Overmapped => {
                 tracee.on_heap(shared, tag, header, view(body)?);
             }
+            Tag::PageFault => tracee.on_page_fault(shared, header, view(body)?),
             Tag::Frames => tracee.on_frames(header, view(body)?),
             Tag::Window => tracee.on_window(tid, view(body)?),
             Tag::Stack => {

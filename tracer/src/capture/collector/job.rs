@@ -8,7 +8,7 @@ use super::Collector;
 use crate::capture::clock::Clock;
 use crate::capture::incident::text;
 use crate::capture::process::Tracee;
-use crate::model::{Cause, Ending, Header, Launch, ProcessId, Record, Severity};
+use crate::model::{Cause, Ending, Header, Launch, Mode, ProcessId, Record, Severity};
 use crate::sys::host;
 use crate::sys::process::Proc;
 
@@ -35,10 +35,14 @@ impl Collector {
         while launch == Launch::Attach && self.shared.options.probes && self.admit_children()? {}
         // Reading binaries can take a while. With that done, all probes go live together.
         self.tracees.values_mut().for_each(|tracee| tracee.find_code(&mut self.shared));
+        self.choose_mode();
         self.advance(0);
         for tracee in self.tracees.values_mut() {
             tracee.start(&mut self.shared);
             tracee.check_heap(&mut self.shared);
+        }
+        if self.shared.mode == Mode::Pages {
+            self.watch_faults()?;
         }
         Ok(())
     }

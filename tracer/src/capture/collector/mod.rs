@@ -2,6 +2,7 @@
 
 mod events;
 mod job;
+mod modes;
 mod snapshots;
 mod survey;
 
@@ -14,7 +15,8 @@ use nix::poll::{PollFd, PollFlags, poll};
 use rustc_hash::FxHashMap;
 
 pub use self::survey::Finding;
-use super::bpf::{Kernel, Ring, Setup};
+use super::bpf::{Kernel, Ring, Sampler, Setup};
+use super::budget::Budget;
 use super::catalog::Catalog;
 use super::clock::{self, Clock, SECOND};
 use super::heap::Ledger;
@@ -53,6 +55,10 @@ pub struct Collector {
     allocations: u64,
     lost_events: u64,
     hang: Option<HangWatch>,
+    /// In pages mode.
+    faults: Option<Sampler>,
+    /// Auto mode has said that it stays exact.
+    announced: bool,
     /// Processes that were seen to have ended or called `exec`, with no event yet.
     moved: Vec<ProcessId>,
     /// Running threads that have sent their stacks for a snapshot.
@@ -67,9 +73,13 @@ impl Collector {
             kernel.uprobes.prepare()?;
             kernel.watch_lifecycle()?;
         }
+        if options.max_overhead.is_some() {
+            kernel.prepare_sampler(modes::PAGE_PROGRAM)?;
+        }
         let hang = options.hang_timeout.map(|timeout| HangWatch::new(timeout.as_nanos() as Nanos));
         let shared = Shared {
             mode: options.mode,
+            budget: options.max_overhead.map(Budget::new),
             inspector: Inspector::new(options.wanted.clone()),
             options,
             kernel,
@@ -89,6 +99,8 @@ impl Collector {
             allocations: 0,
             lost_events: 0,
             hang,
+            faults: None,
+            announced: false,
             moved,
             caught,
         })
@@ -118,7 +130,9 @@ impl Collector {
         while send(&mut self) && !self.tracees.is_empty() {
             let now = self.shared.clock.now();
             let caught_up = self.drain(BATCH);
+            self.mind_budget(false);
             if caught_up {
+                self.check_pages(false);
                 self.advance(now);
                 self.keep_house(now);
             }
@@ -197,7 +211,7 @@ impl Collector {
         }
         self.reconcile();
         for tracee in self.tracees.values_mut() {
-            tracee.poll_libraries(&mut self.shared);
+            tracee.poll_mappings(&mut self.shared);
             tracee.refresh_names(&mut self.shared);
             if now > tracee.record.started + SECOND {
                 tracee.check_heap(&mut self.shared);
@@ -209,6 +223,12 @@ impl Collector {
         self.tracees.values_mut().for_each(|tracee| tracee.disarm(&mut self.shared));
         self.shared.options.probes = false;
         self.catch_up();
+        self.check_pages(true);
+        self.tracees.values_mut().for_each(|tracee| tracee.check_mappings(&mut self.shared));
+        self.faults = None;
+        self.mind_budget(true);
+        self.shared.ledger.older_frees +=
+            self.tracees.values().map(|tracee| tracee.threads.doubtful_frees()).sum::<u64>();
         self.close_tick(self.shared.catalog.now);
         for name in std::mem::take(&mut self.shared.inspector.missing) {
             let text = format!(

@@ -16,6 +16,7 @@ const ROUNDS: usize = 5;
 impl Collector {
     pub(super) fn snapshot(&mut self, label: String) {
         let time = self.shared.catalog.now;
+        self.check_pages(true);
         self.close_tick(time);
         self.shared.catalog.record(Record::Snapshot(Snapshot { time, label }));
     }

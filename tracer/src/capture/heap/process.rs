@@ -121,10 +121,7 @@ impl ProcessHeap {
             return !cuts.is_empty();
         };
         let held = self.table(index).remove(address);
-        match held {
-            Some(held) => self.settle(ledger, Cut::whole(address, held), by),
-            None => ledger.older_frees += u64::from(index == 0),
-        }
+        held.into_iter().for_each(|held| self.settle(ledger, Cut::whole(address, held), by));
         held.is_some()
     }
 
@@ -178,6 +175,10 @@ impl ProcessHeap {
             .iter()
             .flat_map(Blocks::iter)
             .for_each(|(_, held)| ledger.drop_block(held, held.amount()));
+    }
+
+    pub fn mappings(&self) -> impl Iterator<Item = (u64, Held)> {
+        self.mappings.iter()
     }
 
     pub fn live(&self) -> impl Iterator<Item = (u64, Held)> {
@@ -261,16 +262,13 @@ mod tests {
     }
 
     #[test]
-    fn frees_of_unknown_blocks_and_lost_frees_are_counted_apart() {
+    fn a_lost_free_shows_when_the_address_is_handed_out_again() {
         let (mut heap, mut ledger, [a, _]) = setup();
         assert!(!heap.free(&mut ledger, MALLOC, 0x10, 0, ANYONE));
         heap.allocate(&mut ledger, MALLOC, 0x20, 8, a, 0);
         heap.allocate(&mut ledger, MALLOC, 0x20, 9, a, 0);
         let tick = ledger.close_tick(1);
-        assert_eq!(
-            (tick.older_frees, tick.losses.unseen_frees, ledger.live()),
-            (1, 1, amount(1, 9))
-        );
+        assert_eq!((tick.losses.unseen_frees, ledger.live()), (1, amount(1, 9)));
     }
 
     #[test]

@@ -32,6 +32,8 @@ pub struct Wanted {
     pub markers: Vec<OpMarker>,
     pub allocators: Vec<DeclaredAllocator>,
     pub pymalloc: bool,
+    /// Leave Python's frames out.
+    pub native_only: bool,
 }
 
 /// Addresses are the ELF file's.
@@ -137,7 +139,7 @@ impl Inspector {
             kinds: BTreeSet::new(),
             has_heap: false,
             hidden_allocator: None,
-            python: Build::detect(&binary, &symbols).map(|build| build.map(Arc::new)),
+            python: Build::detect(&binary, &symbols).filter(|_| !self.wanted.native_only).map(|build| build.map(Arc::new)),
             registries: BTreeSet::new(),
             abort_message: symbols.get("__abort_msg").map(|symbol| symbol.address),
             binary,
@@ -295,6 +297,7 @@ fn describe(name: &str, kind: &str, class: KindClass, pool: Pool, shape: Shape) 
         kind: Kind { name: kind.into(), class, sample_bytes: None },
         pool,
         sizes: shape.sizes,
+        stepped: shape.throws || pool == Pool::Mappings,
     }
 }
 

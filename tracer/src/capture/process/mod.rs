@@ -3,6 +3,7 @@
 mod allocations;
 mod code_map;
 mod ops;
+mod pages;
 mod probing;
 mod stacks;
 mod threads;
@@ -13,6 +14,7 @@ use tracer_common::process::{Identity, Settings};
 
 use self::code_map::CodeMap;
 use self::ops::Seed;
+use self::pages::Pages;
 pub use self::stacks::Captured;
 use self::stacks::Stacks;
 use self::threads::Threads;
@@ -50,6 +52,10 @@ pub struct Tracee {
     pub recent_ops: VecDeque<RecentOp>,
     /// When a marked op last ended, or the first was seen.
     pub last_progress: Option<Nanos>,
+    pages: Pages,
+    /// It shares pages with its parent until either writes to them.
+    is_fork: bool,
+    mappings_due: Nanos,
     seed: Option<Seed>,
     probes: Option<Attached>,
     settings: Settings,
@@ -85,6 +91,9 @@ impl Tracee {
             dying: Dying::new(),
             recent_ops: VecDeque::new(),
             last_progress: None,
+            pages: Pages::default(),
+            is_fork: proc.is_fork(),
+            mappings_due: 0,
             seed: None,
             probes: None,
             settings: Settings::default(),
@@ -96,6 +105,7 @@ impl Tracee {
         let mut child = Self::new(shared, pid, identity, name, Some(self.record.id));
         child.code = self.code.clone();
         child.code.changed = true;
+        child.is_fork = true;
         child.record.rank = self.record.rank;
         child.record.command.clone_from(&self.record.command);
         child
@@ -104,6 +114,7 @@ impl Tracee {
     /// The program that this one has become by `exec`. Probes on files that both use stay live.
     pub fn replace(mut self, shared: &mut Shared, identity: Identity, name: String) -> Self {
         self.heap.abandon(&mut shared.ledger);
+        self.pages.abandon(shared);
         let (probes, Process { pid, parent, .. }) = (self.probes.take(), self.record.clone());
         self.end(shared, Some(Ending::Replaced));
         Self { probes, ..Self::new(shared, pid, identity, name, parent) }
@@ -139,6 +150,7 @@ impl Tracee {
         }
         shared.kernel.dismiss(self.record.pid, self.identity.image);
         if let Some(ending) = ending {
+            self.pages.settle_unseen(shared);
             shared.ledger.end_process(self.record.id);
             self.record.ended = Some((shared.catalog.now, ending));
             self.publish(shared);

@@ -15,6 +15,9 @@ use crate::capture::{Shared, preflight};
 use crate::model::{Mode, Severity};
 use crate::sys::host;
 use crate::sys::process::Proc;
+use crate::sys::usage::paced;
+
+const MAPPINGS_RESTRAINT: u64 = 300;
 
 impl Tracee {
     /// Reads the process's mappings, if it is still there. Returns whether it was.
@@ -44,8 +47,18 @@ impl Tracee {
         }
     }
 
-    /// For a process whose loader does not report to us, or that has libraries in other namespaces.
-    pub fn poll_libraries(&mut self, shared: &mut Shared) {
+    /// Looks for changes that no probe reports. Reading the mappings holds a lock of the job's.
+    pub fn poll_mappings(&mut self, shared: &mut Shared) {
+        let mut due = self.mappings_due;
+        paced(&mut due, MAPPINGS_RESTRAINT, || {
+            self.poll_libraries(shared);
+            self.check_mappings(shared);
+        });
+        self.mappings_due = due;
+    }
+
+    /// For a process whose loader does not report to us.
+    fn poll_libraries(&mut self, shared: &mut Shared) {
         let reported = self.probes.as_ref().is_some_and(|probes| {
             probes.mode != Mode::Pages
                 && self
@@ -235,10 +248,11 @@ impl Tracee {
         }
     }
 
-    /// Whether exact mode would see its general-purpose heap.
-    pub fn has_visible_heap(&self) -> bool {
+    /// Whether exact mode would see its general-purpose heap, and safely.
+    pub fn can_trace_exactly(&self) -> bool {
         let hidden = |plan: &Plan| plan.hidden_allocator.is_some() && plan.binary.is_program();
-        self.code.loaded().any(|(_, plan)| plan.has_heap)
+        preflight::return_probe_hazard(&self.proc).is_none()
+            && self.code.loaded().any(|(_, plan)| plan.has_heap)
             && !self.code.loaded().any(|(_, plan)| hidden(plan))
     }
 

@@ -10,7 +10,7 @@ use super::Tracee;
 use super::code_map::Scan;
 use crate::capture::Shared;
 use crate::capture::bpf::Kernel;
-use crate::capture::catalog::LocationId;
+use crate::capture::catalog::{Catalog, LocationId};
 use crate::model::{Frame, Memory, Nanos, StackId};
 use crate::runtime::python::{Code, Mixed, PythonFrame, interleave};
 use crate::sys::host;
@@ -18,6 +18,8 @@ use crate::unwind::{self, MemoryCopy, Walked};
 
 /// The mappings are read for an unknown address no more often than this.
 const SCAN_INTERVAL: Nanos = 5_000_000;
+
+const COPY_AS_FRAMES: u32 = 100;
 
 /// A thread's stack, before it is named.
 #[derive(Default)]
@@ -52,6 +54,12 @@ pub struct Stacks {
 }
 
 impl Stacks {
+    /// How many frames the stack with the kernel's `id` has. One that came as a copy costs more
+    /// than any that the kernel walks.
+    pub fn depth(&self, catalog: &Catalog, id: u64) -> u32 {
+        self.known[0].get(&id).map_or(COPY_AS_FRAMES, |&stack| catalog.depth(stack))
+    }
+
     /// Drops the code objects that were read for a snapshot.
     pub fn forget_passing(&mut self) {
         let passing = std::mem::take(&mut self.passing);

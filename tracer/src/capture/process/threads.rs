@@ -20,6 +20,8 @@ pub struct ThreadState {
     pub ops: OpenOps,
     /// The block that it last freed, and whether that was known to be live.
     pub last_free: Option<(u64, bool)>,
+    /// Frees of unknown blocks that count unless they are the last thing that it does.
+    pub doubtful_frees: u64,
 }
 
 #[derive(Default)]
@@ -36,6 +38,10 @@ impl Threads {
 
     pub fn last_free(&self, tid: u32) -> Option<(u64, bool)> {
         self.states.get(&tid)?.last_free
+    }
+
+    pub fn doubtful_frees(&self) -> u64 {
+        self.states.values().map(|state| state.doubtful_frees).sum()
     }
 
     pub fn remove(&mut self, tid: u32) {

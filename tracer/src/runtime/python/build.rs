@@ -64,8 +64,8 @@ impl Build {
             None => return Some(Err(old())),
         };
         let runtime = symbols.get("_PyRuntime")?.address;
-        // Tracing references adds a header to every object.
-        let plain = !symbols.contains_key("_Py_ForgetReference");
+        // Tracing references adds a header to every object. Without, 3.14 still has an empty stub.
+        let plain = symbols.get("_Py_ForgetReference").is_none_or(|symbol| symbol.size <= 16);
         let version = layouts::version(minor, binary, runtime).filter(|_| plain);
         let build = version.map(|version| Self {
             version,

@@ -1,0 +1,47 @@
+//! Which pages stand for a process's memory in pages mode.
+//!
+//! It is addresses that are sampled, not faults. So every fault on a sampled page is seen, and one
+//! that is given back and touched again is never left with its first owner.
+
+use crate::mix;
+
+/// One page is sampled in each aligned run of this many.
+pub const STRIDE: u64 = 64;
+/// The aligned run of pages that one read of a file may map.
+pub const AROUND: u64 = 16;
+/// The pages of a huge page.
+pub const HUGE: u64 = 512;
+
+/// The sampled page of the run that `page` is in. Its place differs from run to run, so that no
+/// layout of the job's can fall in step with it.
+#[inline(always)]
+pub const fn sampled_near(page: u64) -> u64 {
+    let run = page / STRIDE;
+    run * STRIDE + (mix(mix(0, run), 0) >> 20) % STRIDE
+}
+
+/// What the kernel knew as a fault began.
+pub mod fault {
+    /// The page was there to be read, so this is a write that needs a copy.
+    pub const PRESENT: u64 = 1;
+    pub const FILE: u64 = 2;
+    pub const SHARED: u64 = 4;
+    /// It may bring in the sampled page: it is on it, or near it in a file.
+    pub const SAMPLED: u64 = 8;
+    /// It may bring in a whole huge page.
+    pub const MAYBE_HUGE: u64 = 16;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_place_in_a_run_is_sampled_about_equally_often() {
+        let mut counts = [0; STRIDE as usize];
+        (0..64_000).for_each(|run| {
+            counts[(sampled_near((0x7f0_0000 + run) * STRIDE) % STRIDE) as usize] += 1
+        });
+        assert!(counts.iter().all(|count| (850..1150).contains(count)), "{counts:?}");
+    }
+}

@@ -1,0 +1,91 @@
+//! Starting pages mode, and auto mode's choice between it and exact.
+
+use anyhow::Result;
+use aya::programs::perf_event::{PerfEventConfig, SoftwareEvent};
+
+use super::Collector;
+use crate::capture::clock::SECOND;
+use crate::model::{Mode, ModeChange, Record, Severity};
+use crate::sys::host;
+
+pub const PAGE_PROGRAM: &str = "page_fault";
+
+impl Collector {
+    pub(super) fn watch_faults(&mut self) -> Result<()> {
+        let sampler = self.shared.kernel.sample_job(
+            PAGE_PROGRAM,
+            PerfEventConfig::Software(SoftwareEvent::PageFaults),
+            1,
+        )?;
+        if sampler.doubtful > 0 {
+            let text = format!(
+                "{} threads started during the attach, and their page faults may be unseen.",
+                sampler.doubtful
+            );
+            self.shared.catalog.note(Severity::Warning, text);
+        }
+        if host::balances_numa() {
+            let text = "Automatic NUMA balancing is on. Its faults make pages from before the attach count as new, so compare \
+                        with the growth of RSS, or set kernel.numa_balancing to 0.";
+            self.shared.catalog.note(Severity::Warning, text.into());
+        }
+        self.faults = Some(sampler);
+        Ok(())
+    }
+
+    /// In auto mode: gives up on exact tracing if it would see no heap, before it has begun.
+    pub(super) fn choose_mode(&mut self) {
+        let blind = self.tracees.values().find(|tracee| !tracee.can_trace_exactly());
+        if let Some(label) =
+            blind.filter(|_| self.shared.budget.is_some()).map(|tracee| tracee.label())
+        {
+            self.change_to_pages(format!("the allocator of {label} cannot be probed"));
+        }
+    }
+
+    fn change_to_pages(&mut self, reason: String) {
+        (self.shared.mode, self.shared.budget) = (Mode::Pages, None);
+        let change = ModeChange { time: self.shared.catalog.now, mode: Mode::Pages, reason };
+        self.shared.catalog.record(Record::ModeChange(change));
+    }
+
+    /// In auto mode: steps down if exact tracing has cost too much, or says once that it has not.
+    pub(super) fn mind_budget(&mut self, last_chance: bool) {
+        let Some(budget) = &self.shared.budget else { return };
+        let now = self.shared.catalog.now;
+        let (rate, allowed) = (budget.rate(now), (budget.share() * 1e6).round() / 1e4);
+        if budget.is_spent() && !last_chance {
+            self.step_down(format!(
+                "the job makes {} allocations a second, and tracing each costs more than the {allowed}% of --max-overhead",
+                rate.allocations_per_second
+            ));
+        } else if !self.announced && (now > SECOND || last_chance) {
+            self.announced = true;
+            let (rate, cost) = (rate.allocations_per_second, rate.overhead * 100.0);
+            let text = format!(
+                "Auto mode chose exact: {rate} allocations a second cost about {cost:.1}%, and --max-overhead is {allowed}%."
+            );
+            self.shared.catalog.note(Severity::Info, text);
+        }
+    }
+
+    fn step_down(&mut self, reason: String) {
+        self.change_to_pages(reason);
+        self.tracees.values_mut().for_each(|tracee| tracee.reattach(&mut self.shared));
+        if let Err(error) = self.watch_faults() {
+            self.shared
+                .catalog
+                .note(Severity::Blind, format!("Memory is unseen from here on: {error:#}."));
+        }
+        // Their frees will go unseen, so they must not stay to look like leaks.
+        self.tracees.values_mut().for_each(|tracee| tracee.heap.abandon(&mut self.shared.ledger));
+    }
+
+    pub(super) fn check_pages(&mut self, thorough: bool) {
+        if self.faults.is_some() {
+            self.tracees
+                .values_mut()
+                .for_each(|tracee| tracee.check_pages(&mut self.shared, thorough));
+        }
+    }
+}
