@@ -31,7 +31,8 @@ fn anonymous_mappings_are_followed_page_by_page() {
 
 #[test]
 fn a_mapping_given_back_without_libc_s_wrappers_is_no_leak() {
-    assert_live_pages("raw_calls", &[("unmapped_by_system_call", 0)]);
+    let live = Recording::by_attach(scenario("heap/mappings.c", "raw_calls"), &[]).folded("live");
+    live.assert_under(&["unmapped_by_system_call"], 0);
 }
 
 #[test]

@@ -129,7 +129,12 @@ impl RecordingFlags {
                 ModeFlag::Pages => Mode::Pages,
                 ModeFlag::Off => Mode::Off,
             },
-            wanted: Wanted { markers: self.op_marker.clone(), allocators, pymalloc: self.pymalloc, native_only: self.no_python },
+            wanted: Wanted {
+                markers: self.op_marker.clone(),
+                allocators,
+                pymalloc: self.pymalloc,
+                native_only: self.no_python,
+            },
             op_patterns: self.op_patterns.clone(),
             free_stacks: self.free_stacks,
             secrets: self.secrets.get(),

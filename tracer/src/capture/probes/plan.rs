@@ -139,7 +139,9 @@ impl Inspector {
             kinds: BTreeSet::new(),
             has_heap: false,
             hidden_allocator: None,
-            python: Build::detect(&binary, &symbols).filter(|_| !self.wanted.native_only).map(|build| build.map(Arc::new)),
+            python: Build::detect(&binary, &symbols)
+                .filter(|_| !self.wanted.native_only)
+                .map(|build| build.map(Arc::new)),
             registries: BTreeSet::new(),
             abort_message: symbols.get("__abort_msg").map(|symbol| symbol.address),
             binary,

@@ -110,7 +110,13 @@ impl Tracee {
         }
         for pair in mapped.windows(2).filter(|pair| pair[0].range.end < pair[1].range.start) {
             let (start, end) = (pair[0].range.end, pair[1].range.start);
-            self.heap.free(&mut shared.ledger, Pool::Mappings, start, end - start, Freer::Caller(0));
+            self.heap.free(
+                &mut shared.ledger,
+                Pool::Mappings,
+                start,
+                end - start,
+                Freer::Caller(0),
+            );
         }
     }
 
