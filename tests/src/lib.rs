@@ -21,6 +21,7 @@ mod tracer;
 
 pub use rustix::process::Signal;
 
+pub use cache::cache_dir;
 pub use fixture::{Fixture, fixture, scenario, tagged_line};
 pub use folded::{Folded, names, passes_through};
 pub use job::Job;

@@ -2,6 +2,7 @@
 
 mod cases;
 mod commands;
+mod growth;
 mod guest;
 mod harness;
 mod heap;

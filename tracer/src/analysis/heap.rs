@@ -74,7 +74,12 @@ impl Heap {
         Self { sites, total, peak_moment }
     }
 
-    /// Largest first, by live and then by allocated bytes.
+    /// Next to nothing is left at the end, so that the peak says more.
+    pub fn ends_empty(&self) -> bool {
+        self.total.live.bytes <= self.total.peak.bytes / 100
+    }
+
+    /// Largest first: by live bytes, or if the heap ends empty by their peaks.
     pub fn ops(&self, scope: &Scope) -> Vec<OpRow> {
         let op_of = |site: usize| scope.counted[site].then(|| scope.ops.of_site(site).index());
         let totals = self.grouped(scope, scope.ops.count(), op_of);
@@ -99,7 +104,8 @@ impl Heap {
             }
         }
         rows.retain(|row| !row.totals.allocated.is_zero());
-        rows.sort_by_key(|row| Reverse((row.totals.live.bytes, row.totals.allocated.bytes)));
+        let held = |totals: &Totals| if self.ends_empty() { totals.peak } else { totals.live };
+        rows.sort_by_key(|row| Reverse((held(&row.totals).bytes, row.totals.allocated.bytes)));
         rows
     }
 

@@ -6,6 +6,7 @@ mod doctor;
 mod dump;
 mod export;
 mod flamegraph;
+mod metrics;
 mod reading;
 mod recorder;
 mod recording_flags;
@@ -17,6 +18,7 @@ mod values;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use clap::{Parser, Subcommand};
 
@@ -76,9 +78,31 @@ fn complain(error: &anyhow::Error) {
 /// Writes lines to standard error, over the status line. A terminal that has gone away must not
 /// end a recording.
 fn say(text: &str) {
+    if let Some(held) = held_messages().as_mut() {
+        return held.push(text.to_owned());
+    }
     let mut stderr = io::stderr().lock();
     let clear = if stderr.is_terminal() { CLEAR_LINE } else { "" };
     let _ = stderr.write_all(format!("{clear}{}\n", text.trim_end()).as_bytes());
+}
+
+/// What was said while the screen belonged to `top`; absent while it does not.
+fn held_messages() -> MutexGuard<'static, Option<Vec<String>>> {
+    static HELD: Mutex<Option<Vec<String>>> = Mutex::new(None);
+    HELD.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps back all that is said until the result is dropped.
+fn hold_messages() -> impl Drop {
+    struct Release;
+    impl Drop for Release {
+        fn drop(&mut self) {
+            let held = held_messages().take();
+            held.iter().flatten().for_each(|text| say(text));
+        }
+    }
+    *held_messages() = Some(Vec::new());
+    Release
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {

@@ -17,7 +17,11 @@ use crate::sys::files::{self, CreateError, Existing};
 /// How many reports of one cause can lie beside a recording.
 const MAX_REPORTS: u32 = 100_000;
 
+/// Is shown each batch of records once it is in the file.
+pub type Watcher = Box<dyn FnMut(&[Record]) + Send>;
+
 pub struct Recorder {
+    pub watchers: Vec<Watcher>,
     writer: Writer<File>,
     output: Output,
     incidents: usize,
@@ -45,7 +49,7 @@ impl Recorder {
         let output = Output { open: file.try_clone()?.into(), path };
         let writer =
             Writer::new(file).map_err(|error| CreateError::Io(output.path.clone(), error))?;
-        Ok((Self { writer, output: output.clone(), incidents: 0 }, output))
+        Ok((Self { watchers: Vec::new(), writer, output: output.clone(), incidents: 0 }, output))
     }
 
     /// Prints the incidents that are new, and leaves each in a text file.
@@ -71,6 +75,7 @@ impl Sink for Recorder {
                 self.output.path.display()
             )
         })?;
+        self.watchers.iter_mut().for_each(|watcher| watcher(&records));
         for record in &records {
             match record {
                 Record::Note(note) => {

@@ -41,6 +41,9 @@ pub struct RecordingFlags {
     /// How much auto mode may slow the job
     #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = parse_percent)]
     max_overhead: f64,
+    /// Serve Prometheus metrics at this address, such as `127.0.0.1:9464`
+    #[arg(long, value_name = "ADDR")]
+    pub metrics: Option<String>,
 
     /// Also record who frees each block
     #[arg(long, help_heading = "Memory")]
@@ -60,7 +63,7 @@ pub struct RecordingFlags {
 
     /// Count each function whose name contains PATTERN as an op; `*`, `^` and `$` work
     #[arg(long = "op", value_name = "PATTERN", help_heading = "Ops")]
-    op_patterns: Vec<String>,
+    pub op_patterns: Vec<String>,
     /// Functions of the job that set the thread's op from a string, and clear it
     #[arg(long, value_name = "SET:CLEAR", help_heading = "Ops")]
     op_marker: Vec<OpMarker>,

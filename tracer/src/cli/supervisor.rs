@@ -96,7 +96,8 @@ impl Supervisor {
         let (mut end, mut dump) = (Timer::once(flags.duration), Timer::once(flags.dump_after));
         let mut snapshot = Timer::every(flags.snapshot_interval);
         // A job that shares the terminal would write into the status line.
-        let shows_status = io::stderr().is_terminal() && job.is_none();
+        let shows_status =
+            io::stderr().is_terminal() && job.is_none() && super::held_messages().is_none();
         let mut status = Timer::every(shows_status.then_some(STATUS_INTERVAL));
         while !session.is_over()
             && !end.fires()

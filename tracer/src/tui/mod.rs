@@ -28,21 +28,19 @@ pub fn run(recording: Recording, selection: Selection) -> io::Result<()> {
     show(recording, Screen::new(selection, false), None, || {})
 }
 
-/// Shows the records as they come, until the user quits or their sender hangs up. After an
-/// incident or the job's end, the last state stays on the screen.
-pub fn run_live(records: Receiver<Vec<Record>>, take_snapshot: impl FnMut()) -> io::Result<()> {
-    show(
-        Recording::default(),
-        Screen::new(Selection::default(), true),
-        Some(records),
-        take_snapshot,
-    )
+/// Shows the records as they come, until the user quits or their sender hangs up.
+pub fn run_live(
+    records: Receiver<Vec<Record>>,
+    selection: Selection,
+    take_snapshot: impl FnMut(),
+) -> io::Result<()> {
+    show(Recording::default(), Screen::new(selection, true), Some(records), take_snapshot)
 }
 
 fn show(
     mut recording: Recording,
     mut screen: Screen,
-    mut records: Option<Receiver<Vec<Record>>>,
+    records: Option<Receiver<Vec<Record>>>,
     mut take_snapshot: impl FnMut(),
 ) -> io::Result<()> {
     check_terminal()?;
@@ -56,12 +54,7 @@ fn show(
                     .try_for_each(|r| recording.apply(r))
                     .map_err(io::Error::other)?,
                 Err(TryRecvError::Empty) => break,
-                Err(TryRecvError::Disconnected)
-                    if recording.processes.iter().any(|p| p.ended.is_none()) =>
-                {
-                    return Ok(false);
-                }
-                Err(TryRecvError::Disconnected) => records = None,
+                Err(TryRecvError::Disconnected) => return Ok(false),
             }
             stale = true;
         }

@@ -97,7 +97,7 @@ impl Job {
             }
             let node = Node { caller, frame: self.frames[text] };
             if !self.stacks.contains_key(&node) {
-                self.stacks.insert(node, StackId::from_index(self.stacks.len() + 1));
+                self.stacks.insert(node, StackId::from_index(self.recording.nodes.len() + 1));
                 self.add(Record::Node(node));
             }
             self.stacks[&node]

@@ -2,6 +2,7 @@
 
 mod apt;
 mod python;
+mod readers;
 mod toolchain;
 
 use std::fs::{self, File};
@@ -42,7 +43,7 @@ pub fn install(parts: &[Part]) -> Result<()> {
     parts.iter().try_for_each(|part| match part {
         Part::Apt => apt::install(),
         Part::Bpf => toolchain::install(),
-        Part::Python => python::install(),
+        Part::Python => python::install().and_then(|()| readers::install()),
     })
 }
 

@@ -14,7 +14,7 @@ const MAX_STEPS: usize = 1024;
 /// Allocations a second, on any thread, that show a process to be at work.
 const BUSY_RATE: f64 = 50.0;
 
-/// Shutting down takes at most this long, or a quarter of the process's life.
+/// Shutting down takes at most this long, or a third of the process's life.
 const SHUTDOWN: Nanos = 3_000_000_000;
 
 /// The recording's ticks in runs of equal number.
@@ -52,6 +52,7 @@ struct Work {
     cpu: Nanos,
     single_threaded: bool,
     starting_up: bool,
+    shutting_down: bool,
 }
 
 pub struct Activity {
@@ -83,21 +84,25 @@ impl Activities {
         let mut work: Vec<Vec<Work>> = vec![Vec::new(); recording.processes.len()];
         let mut threads: Vec<Vec<u16>> = vec![Vec::new(); recording.threads.len()];
         let facts = |(at, site): (usize, &crate::model::Site)| {
-            (scope.process_of(at).index(), site.thread.index(), scope.ops.context(site).start_up)
+            (scope.process_of(at).index(), site.thread.index(), scope.ops.context(site))
         };
         let sites: Vec<_> = recording.sites.iter().enumerate().map(facts).collect();
+        let mut older_frees = vec![0u64; steps.ends.len()];
         let mut last_cpu: FxHashMap<ProcessId, (usize, Nanos)> = FxHashMap::default();
         for (index, tick) in recording.ticks.iter().enumerate() {
             let step = steps.of_tick(index);
             for row in &tick.allocated {
-                let (process, thread, start_up) = sites[row.site.index()];
+                let (process, thread, context) = sites[row.site.index()];
                 let work = at(&mut work[process], step);
                 work.allocated += row.amount;
-                work.starting_up |= start_up;
+                work.starting_up |= context.start_up;
+                work.shutting_down |= context.shut_down;
                 if threads[thread].last() != Some(&(step as u16)) {
                     threads[thread].push(step as u16);
                 }
             }
+            // Whose these are is unknown, but they count only where a process is about to end.
+            older_frees[step] = tick.older_frees.saturating_add(older_frees[step]);
             for row in &tick.freed {
                 at(&mut work[sites[row.site.index()].0], step).freed += row.amount;
             }
@@ -113,7 +118,13 @@ impl Activities {
             }
         }
         let activity = |(process, work): (&crate::model::Process, Vec<Work>)| {
-            Activity::new(&steps, work, process.started, process.ended.map(|end| end.0))
+            Activity::new(
+                &steps,
+                work,
+                &older_frees,
+                process.started,
+                process.ended.map(|end| end.0),
+            )
         };
         let processes = recording.processes.iter().zip(work).map(activity).collect();
         Self { steps, processes, threads }
@@ -153,7 +164,13 @@ fn share_cpu(work: &mut Vec<Work>, steps: std::ops::RangeInclusive<usize>, cpu: 
 }
 
 impl Activity {
-    fn new(steps: &Steps, mut work: Vec<Work>, started: Nanos, ended: Option<Nanos>) -> Self {
+    fn new(
+        steps: &Steps,
+        mut work: Vec<Work>,
+        older_frees: &[u64],
+        started: Nanos,
+        ended: Option<Nanos>,
+    ) -> Self {
         let final_step = ended.map_or(usize::MAX, |end| steps.ends.partition_point(|&t| t < end));
         let final_step = final_step.max(work.len().saturating_sub(1)).min(steps.ends.len() - 1);
         work.resize(final_step + 1, Work::default());
@@ -167,10 +184,14 @@ impl Activity {
         let busy: Vec<Nanos> = work.iter().enumerate().map(busy).collect();
         let mut last = final_step;
         if let Some(end) = ended {
-            let earliest = end.saturating_sub(SHUTDOWN.max(end.saturating_sub(started) / 4));
+            let earliest = end.saturating_sub(SHUTDOWN.max(end.saturating_sub(started) / 3));
             let floor = steps.ends.partition_point(|&time| time < earliest).max(1);
+            for (work, &count) in work.iter_mut().zip(older_frees) {
+                work.freed += Amount { count, bytes: 0 };
+            }
             let by_count = shutdown_start(&work, floor, |amount| amount.count);
             last = by_count.min(shutdown_start(&work, floor, |amount| amount.bytes)) - 1;
+            last = last.min(work.iter().position(|work| work.shutting_down).unwrap_or(last));
         }
         let counted = busy.iter().zip(&work).take(last + 1).filter(|(_, work)| !work.starting_up);
         Self {

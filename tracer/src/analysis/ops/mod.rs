@@ -45,6 +45,7 @@ pub struct Context {
     backward: bool,
     pub caller: Caller,
     pub start_up: bool,
+    pub shut_down: bool,
     pub cut: bool,
 }
 
@@ -56,6 +57,7 @@ struct Meaning {
     users_python: bool,
     backward: bool,
     start_up: bool,
+    shut_down: bool,
     language: Language,
 }
 
@@ -149,6 +151,7 @@ impl Ops {
             users_python: frame.language == Language::Python && !rules::is_library(frame),
             backward: rules::is_backward(frame),
             start_up: rules::is_start_up(frame),
+            shut_down: rules::is_shut_down(frame),
             language: frame.language,
         }
     }
@@ -167,6 +170,7 @@ impl Ops {
 fn enter(mut context: Context, frame: Meaning) -> Context {
     context.backward |= frame.backward;
     context.start_up |= frame.start_up;
+    context.shut_down |= frame.shut_down;
     context.inside_op &= !frame.users_python;
     match frame.language {
         Language::Python => context.caller = Caller::Python,

@@ -67,6 +67,9 @@ const START_UP: &[&str] = &[
     "JNI_CreateJavaVM",
 ];
 
+/// Functions that run only as a process ends.
+const SHUT_DOWN: &[&str] = &["Py_FinalizeEx", "Py_Finalize", "__run_exit_handlers", "_dl_fini"];
+
 /// PyTorch joins an op and its overload with `_`. Most overloads are capitalised; these are not.
 const OVERLOADS: &str = include_str!("aten_overloads.txt");
 
@@ -96,6 +99,10 @@ pub fn is_backward(frame: &Frame) -> bool {
 
 pub fn is_start_up(frame: &Frame) -> bool {
     frame.function.as_deref().is_some_and(|name| START_UP.contains(&name))
+}
+
+pub fn is_shut_down(frame: &Frame) -> bool {
+    frame.function.as_deref().is_some_and(|name| SHUT_DOWN.contains(&name))
 }
 
 fn rules_for(frame: &Frame) -> (&'static [Rule], &str) {

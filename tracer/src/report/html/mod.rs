@@ -24,7 +24,7 @@ pub fn write(findings: &Findings, detail: Detail, out: &mut dyn Write) -> io::Re
     let shorten = |rows: &mut Value, found: &[Finding]| {
         for (row, found) in rows.as_array_mut().into_iter().flatten().zip(found) {
             let mut page = Page::default();
-            page.stack(0, &scope.frames(found.path).collect::<Vec<_>>(), 16);
+            page.stack(0, &scope.frames(found.path).collect::<Vec<_>>(), 10);
             row["stack"] = page.finish().into();
             row["outline"] = found.outline.clone().into();
         }
@@ -45,6 +45,7 @@ pub fn write(findings: &Findings, detail: Detail, out: &mut dyn Write) -> io::Re
     let all = json!({
         "subject": text::subject(scope),
         "estimate": findings.quality.estimate_note(findings.heap.total.live.bytes),
+        "endsEmpty": findings.heap.ends_empty(),
         "report": report,
         "flames": data::flames(findings),
         "timeline": data::timeline(findings),

@@ -130,7 +130,8 @@ function showTables(report) {
 
 function showGraphs(data) {
   const { flames } = data;
-  const state = { view: (flames.views.find(([, values]) => values.length) ?? flames.views[0])?.[0], range: null };
+  const tells = ([name, values]) => values.length && !(name === "live" && data.endsEmpty);
+  const state = { view: (flames.views.find(tells) ?? flames.views[0])?.[0], range: null };
   const amount = (value) => (["cpu", "wall"].includes(state.view) ? seconds(value / 1e9) : bytes(value));
   const share = (value) => `${amount(value)} (${((100 * value) / (state.root.total || 1)).toFixed(1)}%)`;
   const draw = (focus) => {

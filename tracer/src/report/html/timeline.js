@@ -9,6 +9,13 @@ function timeAt(edges, event) {
   return edges[0] + share * (edges.at(-1) - edges[0]);
 }
 
+/** What is taken off the resident line, so that memory from before the attach does not dwarf the rest. */
+function baseline(rows) {
+  const resident = rows.map((row) => row[1]).filter(Boolean);
+  const [first, most] = [resident[0] ?? 0, Math.max(0, ...resident)];
+  return first > most / 3 ? first : 0;
+}
+
 function drawTimeline({ timeline: { layers, rows }, flames: { edges }, report }, range) {
   const canvas = byId("timeline");
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];
@@ -17,7 +24,8 @@ function drawTimeline({ timeline: { layers, rows }, flames: { edges }, report },
   pen.scale(devicePixelRatio, devicePixelRatio);
   const colour = (name) => getComputedStyle(canvas).getPropertyValue(name);
   const stacked = (row, count) => row.slice(2, 2 + count).reduce((a, b) => a + b, 0);
-  const most = Math.max(1024, ...rows.map((row) => Math.max(row[1], stacked(row, layers.length))));
+  const base = baseline(rows);
+  const most = Math.max(1024, ...rows.map((row) => Math.max(row[1] - base, stacked(row, layers.length))));
   const [start, length] = [edges[0], edges.at(-1) - edges[0] || 1];
   const x = (time) => AXIS + ((time - start) / length) * (width - AXIS);
   const y = (value) => height - 20 - (value / most) * (height - 30);
@@ -43,7 +51,7 @@ function drawTimeline({ timeline: { layers, rows }, flames: { edges }, report },
     pen.fillStyle = LAYER_COLOURS[count - 1];
     pen.fill();
   }
-  line(rows.filter((row) => row[1]).map((row) => [x(row[0]), y(row[1])]), "--ink", 1.5);
+  line(rows.filter((row) => row[1]).map((row) => [x(row[0]), y(Math.max(0, row[1] - base))]), "--ink", 1.5);
   for (const [marks, stroke] of [[report.snapshots, "--line"], [report.incidents, "--bad"]]) {
     marks.forEach((mark) => line([[x(mark.seconds) - 1, 0], [x(mark.seconds) - 1, y(0)]], stroke, 2));
   }
@@ -53,9 +61,10 @@ function drawTimeline({ timeline: { layers, rows }, flames: { edges }, report },
   }
 }
 
-function drawLegend({ layers }, row) {
-  const keys = ["resident", ...layers].map((name, at) => {
-    const [key, swatch] = [element("span", row ? `${name} ${bytes(row[1 + at])}` : name), element("i")];
+function drawLegend({ layers, rows }, row) {
+  const base = baseline(rows);
+  const keys = [base ? `resident above the initial ${bytes(base)}` : "resident", ...layers].map((name, at) => {
+    const [key, swatch] = [element("span", row ? `${name}: ${bytes(at || !row[1] ? row[1 + at] : row[1] - base)}` : name), element("i")];
     swatch.style.background = at ? LAYER_COLOURS[at - 1] : "var(--ink)";
     key.prepend(swatch);
     return key;

@@ -116,7 +116,7 @@ pub fn processes(page: &mut Page, findings: &Findings, top: usize) {
 /// The stacks that hold most at the end or, if all was freed, at the peak.
 pub fn largest(page: &mut Page, findings: &Findings, top: usize, depth: usize) {
     let (scope, heap) = (findings.scope, &findings.heap);
-    let at_end = heap.total.live.bytes > heap.total.peak.bytes / 100;
+    let at_end = !heap.ends_empty();
     let rows =
         stacks(scope, |site| if at_end { heap.sites[site].live } else { heap.sites[site].peak });
     if !rows.is_empty() {
