@@ -57,6 +57,8 @@ tags! {
     Exit,
     /// [`Pair`]: the process's new space. Every library that stays is listed again.
     Unloading,
+    /// [`Library`], with the entry point as its bias: what has just been started.
+    Program,
     /// [`Library`].
     Library,
     /// [`Pair`], unused: the loader's list has been sent.

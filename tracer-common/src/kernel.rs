@@ -31,6 +31,8 @@ fields! {
     NamespaceInode = "pid_namespace" "ns.inum",
     MemoryBreak = "mm_struct" "brk",
     MemoryStack = "mm_struct" "start_stack",
+    MemoryVector = "mm_struct" "saved_auxv",
+    ProgramPath = "linux_binprm" "interp",
     SignalLive = "signal_struct" "live",
     SignalFlags = "signal_struct" "flags",
     SignalThreads = "signal_struct" "nr_threads",

@@ -20,16 +20,21 @@ pub const fn sampled_near(page: u64) -> u64 {
     run * STRIDE + (mix(mix(0, run), 0) >> 20) % STRIDE
 }
 
+/// The `index`th sampled page of the huge-page-sized region that `page` is in.
+#[inline(always)]
+pub const fn sampled_in_region(page: u64, index: u64) -> u64 {
+    sampled_near(page / HUGE * HUGE + index * STRIDE)
+}
+
 /// What the kernel knew as a fault began.
 pub mod fault {
     /// The page was there to be read, so this is a write that needs a copy.
     pub const PRESENT: u64 = 1;
     pub const FILE: u64 = 2;
     pub const SHARED: u64 = 4;
-    /// It may bring in the sampled page: it is on it, or near it in a file.
-    pub const SAMPLED: u64 = 8;
-    /// It may bring in a whole huge page.
-    pub const MAYBE_HUGE: u64 = 16;
+    /// From this bit up: which of the sampled pages in the fault's huge-page-sized region it may
+    /// bring in, the lowest first. Each of them is absent, or is the page that faulted.
+    pub const SAMPLES_SHIFT: u32 = 8;
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use crate::maps::{self, count_lost};
 use crate::ring::{self, Record, Urgency};
 use crate::task::{Ids, Task, address_of, copy_user_registers};
 use crate::thread::Thread;
-use crate::{area, stack};
+use crate::{area, loader, stack};
 
 const SIGABRT: u32 = 6;
 const SIGKILL: u32 = 9;
@@ -80,6 +80,9 @@ fn signal_taken(context: RawTracePointContext) -> u32 {
         count_lost();
         return 0;
     };
+    if !handled {
+        loader::list_unprobed(thread);
+    }
     let death = &mut thread.large.death().body;
     copy_user_registers(&mut death.registers);
     copy_kernel(&mut death.fatal, info);

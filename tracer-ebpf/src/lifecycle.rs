@@ -9,9 +9,10 @@ use tracer_common::mix;
 use tracer_common::process::{Identity, Settings};
 
 use crate::helpers::now;
+use crate::loader;
 use crate::maps::{self, IDENTITIES, SETTINGS};
 use crate::ring::{Record, Urgency};
-use crate::task::Task;
+use crate::task::{Task, read};
 use crate::thread::Thread;
 
 /// In `signal_struct.flags`: the whole process is exiting.
@@ -50,7 +51,7 @@ fn forked(context: RawTracePointContext) -> u32 {
 }
 
 #[raw_tracepoint(tracepoint = "sched_process_exec")]
-fn replaced(_context: RawTracePointContext) -> u32 {
+fn replaced(context: RawTracePointContext) -> u32 {
     let task = Task::current();
     let Some(identity) = maps::identity(task.pid()) else { return 0 };
     let ids = task.ids();
@@ -64,6 +65,9 @@ fn replaced(_context: RawTracePointContext) -> u32 {
     }
     Record::new(Tag::Exec, ids, Birth { image, name: task.get(Field::TaskName) })
         .send(Urgency::Now);
+    if let Some(thread) = Thread::current() {
+        loader::announce_program(thread, read(context.arg(2), Field::ProgramPath));
+    }
     0
 }
 

@@ -8,10 +8,10 @@ use aya_ebpf::programs::PerfEventContext;
 use tracer_common::arch::PAGE_BYTES;
 use tracer_common::event::{Heap, Tag};
 use tracer_common::mix;
-use tracer_common::pages::{AROUND, HUGE, fault, sampled_near};
+use tracer_common::pages::{AROUND, HUGE, STRIDE, fault, sampled_in_region, sampled_near};
 use tracer_common::unwind::Cursor;
 
-use crate::helpers::{copy_user, now};
+use crate::helpers::{copy_user, now, opaque};
 use crate::maps::{self, config};
 use crate::ring::{Record, Urgency};
 use crate::task::copy_user_registers;
@@ -33,10 +33,11 @@ pub struct LastFault {
     page: u64,
     /// How many faults its region of a huge page's size has taken lately.
     faults: u64,
-    /// The mapping that it was in, and whether that has a file and may have huge pages.
+    /// The mapping that it was in.
     start: u64,
     end: u64,
     flags: u64,
+    may_be_huge: u64,
 }
 
 #[perf_event]
@@ -46,39 +47,50 @@ fn page_fault(context: PerfEventContext) -> u32 {
     let address = unsafe { (*context.as_ptr().cast::<bpf_perf_event_data>()).addr };
     let page = address / PAGE_BYTES;
     let sampled = sampled_near(page);
+    // Reading through a file whose pages are cached in larger units skips many at each fault.
+    let strides = (AROUND + 1..=HUGE).contains(&page.wrapping_sub(thread.last_fault.page));
     let first_in_region = count_fault(thread, page) < SMALL_AFTER;
-    if !first_in_region && page ^ sampled >= AROUND {
+    let near = page ^ sampled < AROUND;
+    if !first_in_region && !near && !strides {
         return 0;
     }
 
     thread.set_busy(true);
-    if page == sampled
-        || first_in_region
-        || !(thread.last_fault.start..thread.last_fault.end).contains(&address)
-    {
+    let last = &thread.last_fault;
+    if page == sampled || first_in_region || !(last.start..last.end).contains(&address) {
         look_up_mapping(thread, address);
     }
     let last = &thread.last_fault;
-    let mut flags = last.flags;
-    let region = page / HUGE * HUGE * PAGE_BYTES;
-    if !first_in_region || region < last.start || region + HUGE * PAGE_BYTES > last.end {
-        flags &= !fault::MAYBE_HUGE;
-    }
-    if page == sampled
-        || (page ^ sampled < AROUND && flags & fault::FILE != 0 && !is_present(sampled))
-    {
-        flags |= fault::SAMPLED;
-    }
-    if flags & (fault::SAMPLED | fault::MAYBE_HUGE) != 0 {
+    let (mut flags, has_file) = (last.flags, last.flags & fault::FILE != 0);
+    let own = 1 << (page % HUGE / STRIDE);
+    let mut samples = if page == sampled { own } else { 0 };
+    let wide = (first_in_region && last.may_be_huge != 0) || (strides && has_file);
+    if samples != 0 || wide || (near && has_file) {
         if is_present(page) {
-            flags = if page == sampled { flags & !fault::MAYBE_HUGE | fault::PRESENT } else { 0 };
+            flags |= fault::PRESENT;
+        } else {
+            samples |= absent_samples(last, page, if wide { u64::MAX } else { own });
         }
-        if flags != 0 {
-            report(thread, address, flags);
-        }
+    }
+    if samples != 0 {
+        report(thread, address, flags | samples << fault::SAMPLES_SHIFT);
     }
     thread.set_busy(false);
     0
+}
+
+/// Which of the `candidates` among the sampled pages around `page` are in the mapping, and absent.
+#[inline(never)]
+fn absent_samples(mapping: &LastFault, page: u64, candidates: u64) -> u64 {
+    let mut absent = 0;
+    for index in 0..HUGE / STRIDE {
+        let address = sampled_in_region(page, index) * PAGE_BYTES;
+        let within = u64::from(address.wrapping_sub(mapping.start) < mapping.end - mapping.start);
+        if candidates >> index & within != 0 {
+            absent |= opaque(u64::from(!is_present(address / PAGE_BYTES))) << index;
+        }
+    }
+    absent
 }
 
 #[inline(always)]
@@ -111,10 +123,11 @@ fn look_up_mapping(thread: &mut Thread, address: u64) {
         && mapping & VM_NOHUGEPAGE == 0;
     let flag = |set: bool, flag: u64| if set { flag } else { 0 };
     let last = &mut thread.last_fault;
-    (last.start, last.end) = (area.start, area.end);
-    last.flags = flag(has_file, fault::FILE)
-        | flag(mapping & VM_SHARED != 0, fault::SHARED)
-        | flag(by_default || mapping & (VM_HUGEPAGE | VM_HUGETLB) != 0, fault::MAYBE_HUGE);
+    (last.start, last.end) = if known { (area.start, area.end) } else { (0, 0) };
+    last.flags = flag(has_file, fault::FILE) | flag(mapping & VM_SHARED != 0, fault::SHARED);
+    let has_room = last.end - last.start >= HUGE * PAGE_BYTES;
+    last.may_be_huge =
+        (has_room && (by_default || mapping & (VM_HUGEPAGE | VM_HUGETLB) != 0)).into();
 }
 
 #[inline(always)]

@@ -14,6 +14,7 @@ use tracer_common::kernel::Field;
 
 use crate::heap::Call;
 use crate::helpers::{copy_user, opaque};
+use crate::loader::Search;
 use crate::maps::ON_DEMAND;
 use crate::pages::LastFault;
 use crate::python::PythonWalk;
@@ -56,7 +57,7 @@ pub struct Thread {
     pub handled: Fault,
     /// Where the stack pointer was when a handler last left the thread's own stack.
     pub interrupted_sp: u64,
-    pub next_library: u64,
+    pub search: Search,
     pub last_fault: LastFault,
     pub memory: Memory,
     pub walk: Walk,

@@ -2,12 +2,15 @@
 
 mod cases;
 mod commands;
+mod crashes;
+mod dumps;
 mod growth;
 mod guest;
 mod harness;
 mod heap;
 mod mappings;
 mod markers;
+mod modes;
 mod ops;
 mod python;
 mod stacks;

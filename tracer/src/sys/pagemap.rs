@@ -35,11 +35,6 @@ impl Page {
     pub fn is_exclusive(self) -> bool {
         self.has(56)
     }
-
-    /// Its physical page number, which only a reader with `CAP_SYS_ADMIN` is told.
-    pub fn frame(self) -> Option<u64> {
-        Some(self.0 & ((1 << 55) - 1)).filter(|&frame| frame != 0 && self.has(63))
-    }
 }
 
 impl PageMap {

@@ -32,6 +32,8 @@ pub const TOOLS: &[Tool] = &[
         name: "exact-native",
         runner: Runner::TraceOnPython(&["--mode", "exact", "--no-python"]),
     },
+    Tool { name: "pages", runner: Runner::Trace(&["--mode", "pages"]) },
+    Tool { name: "auto", runner: Runner::Trace(&["--mode", "auto"]) },
     Tool { name: "off", runner: Runner::Trace(&["--mode", "off"]) },
     Tool { name: "bpftrace", runner: Runner::Bpftrace },
     Tool { name: "heaptrack", runner: Runner::Heaptrack },

@@ -18,6 +18,11 @@ use crate::test::{Profile, Tally, build_trace, sudo_runner};
 /// Debian's Python and busybox. Emulation is tens of times slower, so they must be small.
 const GUEST_TESTS: &[&str] = &[
     "guest::",
+    "crashes::a_handler_that_ends_the_job",
+    "crashes::a_use_after_free",
+    "dumps::a_dump_says_what_each_thread_waits_on",
+    "modes::a_huge_page_counts_in_full",
+    "modes::only_pages_that_stay",
     "heap::a_few_thousand_allocations_match",
     "heap::a_realloc_is_one_free_and_one_allocation",
     "heap::attaches_after_the_main_thread_has_exited",

@@ -31,6 +31,8 @@ pub struct Uprobe {
     pub hooks_return: bool,
 }
 
+type Filter = fn(&&Uprobe) -> bool;
+
 struct Programs {
     enter: OwnedFd,
     leave: OwnedFd,
@@ -127,7 +129,7 @@ impl Uprobes {
         let Programs { enter, leave } = self.programs(interface)?;
         let path = CString::new(path_of(file).into_os_string().into_vec())?;
         let Ok(task) = process.thread.try_into() else { bail!("a probe needs a process") };
-        let sets: [(&OwnedFd, bool, fn(&&Uprobe) -> bool); 3] = [
+        let sets: [(&OwnedFd, bool, Filter); 3] = [
             (leave, true, |probe| probe.hooks_return),
             (leave, false, |probe| probe.cookie.is(Role::Exit)),
             (enter, false, |probe| !probe.cookie.is(Role::Exit)),

@@ -63,6 +63,7 @@ impl Collector {
                 tracee.change_space(shared, view::<Pair>(body)?.0);
                 tracee.code.begin_unload();
             }
+            Tag::Program => tracee.on_program(shared, view(body)?),
             Tag::Library => tracee.on_library(shared, view(body)?),
             Tag::LibrariesListed => {
                 tracee.code.end_listing();

@@ -29,6 +29,9 @@ impl Collector {
                         with the growth of RSS, or set kernel.numa_balancing to 0.";
             self.shared.catalog.note(Severity::Warning, text.into());
         }
+        let text = "Pages mode blames the code that first touched a page. Where small blocks share pages, that can be a \
+                    neighbour of the one that stays: confirm it with a short run of --mode exact, adding --pymalloc for Python.";
+        self.shared.catalog.note(Severity::Info, text.into());
         self.faults = Some(sampler);
         Ok(())
     }

@@ -148,7 +148,7 @@ impl Tracee {
             return;
         }
         let address = culprit.death.last_freed;
-        let last = self.threads.last_free(culprit.tid).filter(|&(freed, _)| freed == address);
+        let last = culprit.last_free.filter(|&(freed, _)| freed == address);
         let Some((_, was_live)) = last else {
             let hint = if shared.mode == Mode::Exact {
                 ""

@@ -24,11 +24,12 @@ pub struct Dying {
 
 /// The thread that took the fatal signal.
 pub(super) struct Culprit {
-    pub tid: u32,
     pub death: Death,
     /// Where a handler ended the process, these two are of the fault that it was handling.
     pub info: SignalInfo,
     pub registers: Registers,
+    /// The block that it last freed, and whether that was known to be live.
+    pub last_free: Option<(u64, bool)>,
     in_handler: bool,
 }
 
@@ -97,10 +98,10 @@ impl Tracee {
         let crashed = signals::is_crash(death.fatal.signal) && self.dying.culprit.is_none();
         if crashed {
             let mut culprit = Culprit {
-                tid: header.tid,
                 death: *death,
                 info: death.fatal,
                 registers: death.registers,
+                last_free: self.threads.get(header.tid).last_free,
                 in_handler: false,
             };
             if let Some((frame, info, registers)) = original_fault(&captured, death) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use object::elf::PT_DYNAMIC;
 use rustc_hash::{FxHashMap, FxHashSet};
+use tracer_common::arch::PAGE_BYTES;
 
 use crate::binary::Binary;
 use crate::capture::Shared;
@@ -192,15 +193,36 @@ impl CodeMap {
             self.unconfirmed.remove(&module.range.start);
             return true;
         }
+        let plan = self.open_named(shared, proc, path).filter(|plan| is_here(&plan.binary));
+        plan.map(|plan| self.add(plan, bias)).is_some()
+    }
+
+    /// The kernel has started the program at `path`, from the address `entry`.
+    pub fn started(&mut self, shared: &mut Shared, proc: &Proc, path: &Path, entry: u64) {
+        if self.space.find(entry).is_none()
+            && let Some(plan) = self.open_named(shared, proc, path)
+        {
+            let bias = entry.wrapping_sub(plan.binary.entry());
+            if bias.is_multiple_of(PAGE_BYTES) {
+                self.add(plan, bias);
+            }
+        }
+    }
+
+    fn open_named(&mut self, shared: &mut Shared, proc: &Proc, path: &Path) -> Option<Arc<Plan>> {
         if path.is_relative() {
             self.folder = fs::read_link(proc.path("cwd")).unwrap_or(self.folder.clone());
         }
         let path: PathBuf = self.folder.join(path).components().collect();
-        let file = self.root.as_ref().and_then(|root| root.open(&path).ok());
-        let plan = file.and_then(|file| {
-            shared.inspector.inspect(file, &path, self.root.clone(), &mut shared.catalog)
-        });
-        plan.filter(|plan| is_here(&plan.binary)).map(|plan| self.add(plan, bias)).is_some()
+        let file = self.root.as_ref()?.open(&path).ok()?;
+        shared.inspector.inspect(file, &path, self.root.clone(), &mut shared.catalog)
+    }
+
+    /// For a program that is already gone: takes its files to be where its predecessor's were.
+    pub fn inherit_place(&mut self, predecessor: &Self) {
+        if self.root.is_none() {
+            (self.root, self.folder) = (predecessor.root.clone(), predecessor.folder.clone());
+        }
     }
 
     pub fn end_listing(&mut self) {

@@ -116,8 +116,10 @@ impl Tracee {
         self.heap.abandon(&mut shared.ledger);
         self.pages.abandon(shared);
         let (probes, Process { pid, parent, .. }) = (self.probes.take(), self.record.clone());
+        let mut successor = Self { probes, ..Self::new(shared, pid, identity, name, parent) };
+        successor.code.inherit_place(&self.code);
         self.end(shared, Some(Ending::Replaced));
-        Self { probes, ..Self::new(shared, pid, identity, name, parent) }
+        successor
     }
 
     pub fn label(&self) -> String {

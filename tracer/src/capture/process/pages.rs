@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use tracer_common::arch::PAGE_BYTES;
 use tracer_common::event::{Header, Heap};
-use tracer_common::pages::{HUGE, STRIDE, fault, sampled_near};
+use tracer_common::pages::{HUGE, STRIDE, fault, sampled_in_region};
 
 use super::Tracee;
 use crate::capture::Shared;
@@ -21,6 +21,7 @@ const SAMPLE: Amount = Amount { count: STRIDE, bytes: STRIDE * PAGE_BYTES };
 /// A fault is reported as it begins. By this time it has ended, unless it waits for a disk.
 const SETTLED: Nanos = 2_000_000;
 const ABANDONED: Nanos = 1_000_000_000;
+const PLAIN_ABANDONED: Nanos = 200_000_000;
 /// Looking for pages that have gone takes at most one part in this many of a CPU.
 const SWEEP_RESTRAINT: u64 = 100;
 
@@ -36,7 +37,16 @@ const KINDS: [(KindClass, &str); 4] = [
 struct Claim {
     key: SiteKey,
     flags: u64,
+    /// The fault was on this very page, rather than near it.
+    direct: bool,
     time: Nanos,
+}
+
+impl Claim {
+    /// Whether it can only have made a new anonymous page.
+    fn is_plain(&self) -> bool {
+        self.direct && self.flags & (fault::FILE | fault::PRESENT) == 0
+    }
 }
 
 #[derive(Default)]
@@ -45,8 +55,6 @@ pub struct Pages {
     /// By page number. `None` is the page of zeros, which costs nothing until it is written to.
     owners: FxHashMap<u64, Option<Held>>,
     claims: FxHashMap<u64, Claim>,
-    /// By the page that faulted.
-    huge_claims: FxHashMap<u64, Claim>,
     sweep_due: Nanos,
 }
 
@@ -91,44 +99,18 @@ impl Pages {
         self.charge(shared, number, claim.key, class);
     }
 
-    /// Without physical addresses, a region that is all there after one fault has to do.
-    fn is_huge(map: &PageMap, faulted: u64) -> Option<Page> {
-        let first = faulted / HUGE * HUGE;
-        let start = map.page(first).filter(|page| page.exists())?;
-        let aligned = start.frame().is_none_or(|frame| frame.is_multiple_of(HUGE));
-        let follows = |number: u64| {
-            map.page(number).is_some_and(|page| {
-                page.exists() && page.frame() == start.frame().map(|frame| frame + number - first)
-            })
-        };
-        (aligned && follows(faulted) && follows(first + HUGE - 1)).then_some(start)
-    }
-
     fn settle_all(&mut self, shared: &mut Shared, map: &PageMap, now: Nanos) {
-        let is_due = |claim: &Claim| now >= claim.time + SETTLED;
-        for (number, claim) in self.claims.extract_if(|_, claim| is_due(claim)).collect::<Vec<_>>()
-        {
+        let due: Vec<(u64, Claim)> =
+            self.claims.extract_if(|_, claim| now >= claim.time + SETTLED).collect();
+        for (number, claim) in due {
             match map.page(number) {
                 Some(page) if page.exists() => self.settle(shared, number, claim, page),
-                _ if claim.flags & fault::FILE != 0 && now < claim.time + ABANDONED => {
-                    _ = self.claims.insert(number, claim)
-                }
-                Some(_) if claim.flags & (fault::FILE | fault::PRESENT) == 0 => {
+                // The fault may still be waiting for a disk, or for a huge page to be put together.
+                Some(_) if !claim.is_plain() && now >= claim.time + ABANDONED => {}
+                Some(_) if claim.is_plain() && now >= claim.time + PLAIN_ABANDONED => {
                     self.pass_through(shared, number, claim)
                 }
-                Some(_) => {}
-                None => _ = self.claims.insert(number, claim),
-            }
-        }
-        for (faulted, claim) in
-            self.huge_claims.extract_if(|_, claim| is_due(claim)).collect::<Vec<_>>()
-        {
-            if let Some(page) = Self::is_huge(map, faulted) {
-                let runs = (faulted / HUGE * HUGE..)
-                    .step_by(STRIDE as usize)
-                    .take((HUGE / STRIDE) as usize);
-                let rest = runs.map(sampled_near).filter(|&number| number != faulted);
-                rest.for_each(|number| self.settle(shared, number, claim, page));
+                _ => _ = self.claims.insert(number, claim),
             }
         }
     }
@@ -153,7 +135,7 @@ impl Pages {
     pub fn settle_unseen(&mut self, shared: &mut Shared) {
         for (number, claim) in std::mem::take(&mut self.claims)
             .into_iter()
-            .filter(|(_, claim)| claim.flags & fault::FILE == 0)
+            .filter(|(_, claim)| claim.direct && claim.flags & fault::FILE == 0)
         {
             let copied = claim.flags & fault::PRESENT != 0;
             self.charge(
@@ -177,33 +159,35 @@ impl Pages {
 
 impl Tracee {
     pub fn on_page_fault(&mut self, shared: &mut Shared, header: &Header, event: &Heap) {
-        let (faulted, mut flags) = (event.address / PAGE_BYTES, event.size);
-        let (number, key) = (sampled_near(faulted), self.site_key(shared, header, event.stack));
-        let time = shared.catalog.now;
-        if flags & fault::MAYBE_HUGE != 0 {
-            self.pages.huge_claims.insert(faulted, Claim { key, flags, time });
-        }
-        if flags & fault::SAMPLED == 0 {
-            return;
-        }
-        let anonymous = flags & fault::FILE == 0;
-        let earlier = self.pages.claims.get(&number).copied();
-        if flags & fault::PRESENT == 0 {
-            self.pages.release(shared, number);
-            earlier
-                .filter(|claim| claim.flags & (fault::FILE | fault::PRESENT) == 0)
-                .into_iter()
-                .for_each(|claim| self.pages.pass_through(shared, number, claim));
-        } else if anonymous && matches!(self.pages.owners.get(&number), Some(None)) {
-            flags &= !fault::PRESENT;
-        } else if flags & fault::SHARED != 0
-            || (anonymous
-                && (earlier.is_some() || self.pages.owners.contains_key(&number) || !self.is_fork))
+        let (faulted, flags) = (event.address / PAGE_BYTES, event.size);
+        let (key, time) = (self.site_key(shared, header, event.stack), shared.catalog.now);
+        for index in
+            (0..HUGE / STRIDE).filter(|index| flags >> fault::SAMPLES_SHIFT >> index & 1 != 0)
         {
-            // A process that forks has its own pages write-protected, and then takes them back.
-            return;
+            let number = sampled_in_region(faulted, index);
+            self.claim(shared, number, Claim { key, flags, direct: number == faulted, time });
         }
-        self.pages.claims.insert(number, Claim { key, flags, time });
+    }
+
+    fn claim(&mut self, shared: &mut Shared, number: u64, mut claim: Claim) {
+        let pages = &mut self.pages;
+        let earlier = pages.claims.get(&number).copied();
+        if claim.flags & fault::PRESENT == 0 {
+            pages.release(shared, number);
+            if let Some(earlier) = earlier.filter(Claim::is_plain) {
+                pages.pass_through(shared, number, earlier);
+            }
+        } else if claim.flags & fault::SHARED != 0 {
+            return;
+        } else if claim.flags & fault::FILE == 0 {
+            match pages.owners.get(&number) {
+                Some(None) => claim.flags &= !fault::PRESENT,
+                None if earlier.is_none() && self.is_fork => {}
+                // A process that forks has its own pages write-protected, and takes them back.
+                _ => return,
+            }
+        }
+        pages.claims.insert(number, claim);
     }
 
     /// Looks at what has become of the recent faults, and if `thorough` or due, of all pages.

@@ -19,6 +19,12 @@ use crate::sys::usage::paced;
 
 const MAPPINGS_RESTRAINT: u64 = 300;
 
+fn path_of(library: &Library) -> &Path {
+    Path::new(OsStr::from_bytes(
+        CStr::from_bytes_until_nul(&library.path).unwrap_or_default().to_bytes(),
+    ))
+}
+
 impl Tracee {
     /// Reads the process's mappings, if it is still there. Returns whether it was.
     pub(super) fn scan(&mut self, shared: &mut Shared, scan: Scan) -> bool {
@@ -77,15 +83,15 @@ impl Tracee {
         self.identity.space = space;
     }
 
+    pub fn on_program(&mut self, shared: &mut Shared, program: &Library) {
+        self.code.started(shared, &self.proc, path_of(program), program.bias);
+        if self.record.command.is_empty() {
+            self.record.command = vec![path_of(program).display().to_string()];
+        }
+    }
+
     pub fn on_library(&mut self, shared: &mut Shared, library: &Library) {
-        let path = CStr::from_bytes_until_nul(&library.path).unwrap_or_default().to_bytes();
-        if !self.code.listed(
-            shared,
-            &self.proc,
-            Path::new(OsStr::from_bytes(path)),
-            library.bias,
-            library.dynamic,
-        ) {
+        if !self.code.listed(shared, &self.proc, path_of(library), library.bias, library.dynamic) {
             self.scan(shared, Scan::Add);
         }
     }

@@ -36,10 +36,6 @@ impl Threads {
         self.states.entry(tid).or_default()
     }
 
-    pub fn last_free(&self, tid: u32) -> Option<(u64, bool)> {
-        self.states.get(&tid)?.last_free
-    }
-
     pub fn doubtful_frees(&self) -> u64 {
         self.states.values().map(|state| state.doubtful_frees).sum()
     }
