@@ -1,6 +1,7 @@
 //! Everything that a report says, worked out once for all its forms.
 
 use super::growth::activity::Activities;
+use super::growth::trend::Trend;
 use super::growth::{Finding, Growth};
 use super::heap::{Heap, OpRow, Totals};
 use super::outlier::{self, Outlier};
@@ -138,14 +139,11 @@ impl<'a> Findings<'a> {
     }
 
     fn sum<'f>(&self, findings: impl Iterator<Item = &'f Finding>) -> (u64, f64) {
-        let mut sums = [(0u64, 0.0); 2];
-        for found in findings {
-            let in_total = self.scope.recording.kind(found.kind).class.in_total();
-            let (bytes, rate) = &mut sums[usize::from(in_total)];
-            *bytes = bytes.saturating_add(found.trend.gained);
-            *rate += found.trend.per_second;
-        }
-        if sums[0].0 > sums[1].0 { sums[0] } else { sums[1] }
+        let in_total = |found: &&Finding| self.scope.recording.kind(found.kind).class.in_total();
+        let (inside, apart): (Vec<_>, Vec<_>) = findings.partition(in_total);
+        let [inside, apart] = [inside, apart].map(|all| Trend::sum(all.iter().map(|f| &f.trend)));
+        let most = if apart.gained > inside.gained { apart } else { inside };
+        (most.gained, most.per_second)
     }
 
     /// For the running process with the least headroom, among those that grow.

@@ -2,7 +2,7 @@
 
 use super::scope::Scope;
 use super::view::View;
-use crate::model::{Bytes, Mode, Severity};
+use crate::model::{Bytes, Ending, Mode, Severity};
 
 #[derive(Clone, Debug, Default)]
 pub struct Quality {
@@ -69,6 +69,16 @@ impl Quality {
             let severity = if share >= 1.0 { Severity::Warning } else { Severity::Info };
             let text = "of stacks lack their outer frames; they begin with [incomplete stack].";
             say(severity, format!("{:.1}% {text}", share.max(0.1)));
+        }
+        let dropped = scope.recording.ticks.iter().flat_map(|tick| &tick.dropped).filter(|row| {
+            let process = scope.recording.process(scope.process_of(row.site.index()));
+            scope.counted[row.site.index()] && !matches!(process.ended, Some((_, Ending::Replaced)))
+        });
+        let untracked = dropped.fold(0, |sum, row| row.amount.bytes.saturating_add(sum));
+        if untracked >= 1 << 20 {
+            let text = "was live when its frees stopped being seen. It is in no live total, and was \
+                        not judged. To follow it, record in one `--mode` throughout.";
+            say(Severity::Warning, format!("{} {text}", Bytes(untracked)));
         }
         for change in &scope.recording.mode_changes {
             let (time, reason) = (change.time as f64 / 1e9, change.reason.trim_end_matches('.'));

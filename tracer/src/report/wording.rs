@@ -39,7 +39,11 @@ pub fn culprit<'a>(scope: &Scope<'a>, path: PathId) -> Option<&'a Frame> {
     };
     let telling = |frame: &&Frame| {
         let name = crate::analysis::names::short_name(frame);
-        frame.function.is_some() && !WRAPPERS.iter().any(|wrapper| name.starts_with(wrapper))
+        // A page is first touched in `memset`, or inside `malloc`.
+        let in_libc = frame.module_name().is_some_and(|name| name.starts_with("libc.so"));
+        frame.function.is_some()
+            && !in_libc
+            && !WRAPPERS.iter().any(|wrapper| name.starts_with(wrapper))
     };
     let frames = || scope.frames(path);
     let own = frames().filter(managed).find(|frame| !installed(frame));
@@ -116,12 +120,17 @@ pub fn alerts(findings: &Findings) -> Vec<String> {
     if let Some(left) = findings.time_left() {
         let limit =
             left.cgroup_limit.map(|limit| format!("the cgroup's limit of {}", bytes(limit)));
+        let until =
+            findings.growth.suspects.iter().map(|found| found.trend).max_by_key(|t| t.until);
+        let paused =
+            until.is_some_and(|t| recording.duration() - t.until > (t.until - t.since) / 2);
+        let pace = if paused { "If that work resumes," } else { "At this pace" };
         let time = match left.seconds < 3e8 {
             true => format!("about {}", duration((left.seconds * 1e9) as u64)),
             false => "years".into(),
         };
         alerts.push(format!(
-            "At this pace {} is reached in {time} ({} left).",
+            "{pace} {} is reached in {time} ({} left).",
             limit.unwrap_or("the end of the host's memory".into()),
             bytes(left.headroom)
         ));
@@ -221,6 +230,11 @@ pub fn advice(findings: &Findings) -> Vec<String> {
         Some(KindClass::CopyOnWritePages) if is_python => advice.push(
             "A forked worker copies its parent's pages by touching reference counts. Keep large \
              data in NumPy or Arrow arrays, and call gc.freeze() before forking."
+                .into(),
+        ),
+        Some(KindClass::AnonymousPages) => advice.push(
+            "Pages mode blames the stack that first touched a page. If the allocator reuses memory, \
+             another stack may hold it now; `--mode exact` names the holder."
                 .into(),
         ),
         Some(KindClass::Mapping) => advice.push(

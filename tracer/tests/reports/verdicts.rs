@@ -241,10 +241,23 @@ fn a_step_down_turns_nothing_into_a_leak() {
     job.tick.dropped = vec![Freed { site: SiteId(0), min_age: 1, max_age: 20, amount }];
     job.run(20, |_, _| {});
     let report = job.json();
+    assert_has(&report["quality"]["notes"].to_string(), &["20.0 MiB was live", "not judged"]);
     assert_eq!(
         (&report["verdict"]["result"], &report["heap"]["total_deallocations"]),
         (&"no_leak".into(), &400.into())
     );
+}
+
+#[test]
+fn leaks_one_after_another_do_not_add_their_rates() {
+    let mut job = Job::new();
+    for pid in [200, 201] {
+        job.add_process(pid, None);
+        let site = job.site(&[&format!("phase{pid}"), "memset@/lib/libc.so.6"]);
+        job.run(40, |job, _| _ = job.malloc(site, MIB));
+    }
+    let summary = job.json()["verdict"]["summary"].to_string();
+    assert_has(&summary, &["20.0 MiB/s, 80.0 MiB so far", "from phase20"]);
 }
 
 #[test]

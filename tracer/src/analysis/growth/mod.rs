@@ -231,15 +231,9 @@ fn across_processes(mut suspects: Vec<Finding>) -> Vec<Finding> {
             whole.processes.extend(&part.processes);
             whole.held += part.held;
             whole.peak_bytes = whole.peak_bytes.saturating_add(part.peak_bytes);
-            whole.trend.gained = whole.trend.gained.saturating_add(part.trend.gained);
-            whole.trend.until = whole.trend.until.max(part.trend.until);
-            whole.trend.since = whole.trend.since.min(part.trend.since);
             whole.any_freed |= part.any_freed;
         }
-        // Rates add up only where the processes grew at the same time.
-        let length = |trend: &Trend| (trend.until - trend.since).max(1) as f64;
-        let sum: f64 = same.iter().map(|part| part.trend.per_second * length(&part.trend)).sum();
-        whole.trend.per_second = same[0].trend.per_second.max(sum / length(&whole.trend));
+        whole.trend = Trend::sum(same.iter().map(|part| &part.trend));
         whole
     };
     suspects.chunk_by(|a, b| (a.path, a.op, a.kind) == (b.path, b.op, b.kind)).map(join).collect()

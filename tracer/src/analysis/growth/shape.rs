@@ -100,6 +100,7 @@ impl Case<'_> {
     /// Blocks that have outlived every one that was freed keep piling up. Churn does not blur this.
     fn never_freed(&self) -> Option<Trend> {
         let history = self.history;
+        history.survivors.iter().filter(|left| left.bytes > 0).nth(MIN_RISES - 1)?;
         let mut sum = 0u64;
         let mut points = self.points(history.survivors.iter().map(|left| {
             sum = sum.saturating_add(left.bytes);
@@ -117,6 +118,13 @@ impl Case<'_> {
     /// More is allocated than freed, as when a buffer is reallocated ever larger.
     fn net_growth(&self) -> Option<(Shape, Trend)> {
         let history = self.history;
+        // Most stacks end here, before anything is allocated for them.
+        let floor = history.live.iter().rev().fold((u64::MAX, 0), |(lowest, levels), live| {
+            (lowest.min(live.bytes), levels + usize::from(live.bytes < lowest))
+        });
+        if floor.1 < MIN_RISES {
+            return None;
+        }
         let points = self.points(history.live.iter().map(|live| live.bytes));
         let trend = rising_floor(&points).filter(|trend| self.is_sizeable(trend))?;
         let oldest = history.born_by(0.01);
@@ -136,13 +144,13 @@ impl Case<'_> {
     /// Many blocks, kept from work that was over too soon to show a trend.
     fn burst(&self) -> Option<(Shape, Trend)> {
         let history = self.history;
-        let (held, bytes) = (history.held(), self.bytes());
+        let held = Some(history.held()).filter(|held| held.count >= 16)?;
+        let bytes = self.bytes();
         let (first, last) = (history.born_by(0.01), history.born_by(0.99));
         let (since, until) = (self.steps.start_of(first), self.steps.ends[last]);
         let after: Nanos = self.clock[last + 1..=history.last()].iter().sum();
         let fits = last - first < 2 * MIN_RISES
             && after <= (self.steps.length(last).saturating_mul(2)).min(SECOND / 10)
-            && held.count >= 16
             && held.bytes
                 >= LEAST_BRIEF_GROWTH.max(self.sample_bytes.saturating_mul(LEAST_SAMPLES))
             && deepest_fall(&bytes) <= held.bytes / 4

@@ -33,6 +33,23 @@ pub struct Trend {
     pub work: Nanos,
 }
 
+impl Trend {
+    /// Several trends as one, with the first one's other figures. Rates add up only as far as the
+    /// trends were at the same time.
+    pub fn sum<'a>(mut parts: impl Iterator<Item = &'a Self>) -> Self {
+        let length = |trend: &Self| (trend.until - trend.since).max(1) as f64;
+        let mut whole = parts.next().copied().unwrap_or_default();
+        let mut growth = whole.per_second * length(&whole);
+        for part in parts {
+            growth += part.per_second * length(part);
+            whole.per_second = whole.per_second.max(part.per_second);
+            whole.gained = whole.gained.saturating_add(part.gained);
+            (whole.since, whole.until) = (whole.since.min(part.since), whole.until.max(part.until));
+        }
+        Self { per_second: whole.per_second.max(growth / length(&whole)), ..whole }
+    }
+}
+
 /// The level that a series never again fell below, at each step.
 pub fn floor(values: &[u64]) -> Vec<u64> {
     let mut floor = values.to_vec();

@@ -8,7 +8,8 @@ function element(tag, text = "", className = "") {
 
 function bytes(value) {
   const power = Math.min(5, Math.floor(Math.log2(Math.max(1, Math.abs(value))) / 10));
-  return `${(value / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power]}`;
+  const digits = { minimumFractionDigits: power ? 1 : 0, maximumFractionDigits: power ? 1 : 0, roundingMode: "halfEven" };
+  return `${(value / 1024 ** power).toLocaleString("en", digits)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power]}`;
 }
 
 function seconds(value) {
