@@ -4,6 +4,10 @@ use bytemuck::{Pod, Zeroable};
 
 pub const PAGE_BYTES: u64 = 4096;
 
+pub const MAX_INSTRUCTION_BYTES: u64 = 15;
+/// `int3`, which a uprobe puts in place of an instruction's first byte.
+pub const TRAP: u8 = 0xcc;
+
 /// How far below the stack pointer a function may keep data.
 pub const RED_ZONE_BYTES: u64 = 128;
 

@@ -5,6 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::arch::Registers;
+use crate::time::Counts;
 use crate::unwind::Cursor;
 
 macro_rules! tags {
@@ -47,7 +48,7 @@ tags! {
     Code,
     /// [`Name`]: the first record from a thread.
     ThreadSeen,
-    /// [`Name`], with the number of threads that go on running as `extra`.
+    /// [`Farewell`], with the number of threads that go on running as `extra`.
     ThreadExit,
     /// [`Birth`], with the child's PID as `extra`.
     Fork,
@@ -65,6 +66,14 @@ tags! {
     LibrariesListed,
     /// [`Op`], with an [`op`] as `detail` and its depth as `extra`.
     Op,
+    /// [`Pair`]: the stack of a running thread, and its CPU time.
+    Sample,
+    /// [`Switch`](crate::time::Switch).
+    Switch,
+    /// [`Crossing`](crate::time::Crossing), with the `function` of the probe's cookie as `detail`.
+    Crossing,
+    /// [`Readings`](crate::time::Readings), for the `Op` or `Crossing` whose sequence is `extra`.
+    Readings,
     /// [`Sent`], with the signal as `detail`. The header names the receiving process.
     Signalled,
     /// [`Death`], with `LAST_STACK` or `NO_STACK` as `extra`.
@@ -145,6 +154,14 @@ pub type Name = [u8; 16];
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
+pub struct Farewell {
+    pub name: Name,
+    /// All the CPU time that the thread has had.
+    pub runtime: u64,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
 pub struct Birth {
     pub image: u64,
     pub name: Name,
@@ -174,6 +191,7 @@ pub struct Op {
     pub source: u64,
     pub length: u64,
     pub name: [u8; 128],
+    pub counts: Counts,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -246,6 +264,8 @@ pub struct Pose {
     pub thread_pointer: u64,
     /// How often it has gone to sleep.
     pub sleeps: u64,
+    /// Its CPU time.
+    pub runtime: u64,
     /// The kernel's task state: zero while it runs or is ready to.
     pub state: u64,
     pub pid: u32,

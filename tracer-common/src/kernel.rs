@@ -26,6 +26,20 @@ fields! {
     TaskAltStackSize = "task_struct" "sas_ss_size",
     TaskState = "task_struct" "__state",
     TaskVoluntarySwitches = "task_struct" "nvcsw",
+    TaskForcedSwitches = "task_struct" "nivcsw",
+    TaskMinorFaults = "task_struct" "min_flt",
+    TaskMajorFaults = "task_struct" "maj_flt",
+    TaskRuntime = "task_struct" "se.sum_exec_runtime",
+    TaskFlags = "task_struct" "flags",
+    TaskFiles = "task_struct" "files",
+    TaskProbing = "task_struct" "utask",
+    ProbingAddress = "uprobe_task" "vaddr",
+    ProbingCopy = "uprobe_task" "xol_vaddr",
+    FilesTable = "files_struct" "fdt",
+    TableLength = "fdtable" "max_fds",
+    TableFiles = "fdtable" "fd",
+    FileInode = "file" "f_inode",
+    InodeMode = "inode" "i_mode",
     PidLevel = "pid" "level",
     PidNumbers = "pid" "numbers",
     NamespaceInode = "pid_namespace" "ns.inum",
@@ -54,6 +68,8 @@ pub struct Config {
     /// The inode of the collector's PID namespace, or zero if that is the initial one.
     pub pid_namespace: u32,
     pub free_stacks: u32,
+    /// How many perf events each span reads.
+    pub perf_counters: u32,
     /// Return from every uprobe at once: the floor of the benchmark.
     pub empty_probes: u32,
     /// Whether anonymous memory gets huge pages without asking.

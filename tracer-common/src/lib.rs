@@ -10,6 +10,7 @@ pub mod pages;
 pub mod probe;
 pub mod process;
 pub mod python;
+pub mod time;
 pub mod unwind;
 
 /// A process's memory, or a copy of parts of it.

@@ -28,6 +28,8 @@ pub enum Role {
     Marker,
     /// Sets the thread's op to the C string at `Pointer`, or without one clears it.
     Context,
+    /// An [`Edge`](crate::time::Edge) of a timed call.
+    Span,
 }
 
 impl Role {

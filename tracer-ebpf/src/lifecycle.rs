@@ -3,7 +3,7 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
-use tracer_common::event::{Birth, Name, Pair, Tag};
+use tracer_common::event::{Birth, Farewell, Pair, Tag};
 use tracer_common::kernel::Field;
 use tracer_common::mix;
 use tracer_common::process::{Identity, Settings};
@@ -81,7 +81,9 @@ fn exited(_context: RawTracePointContext) -> u32 {
     let others: u32 = task.shared(Field::SignalLive);
     let code: u32 = task.shared(Field::SignalExitCode);
     // Probes hang on a thread, so the collector may have to move them.
-    let mut record = Record::new(Tag::ThreadExit, ids, task.get::<Name>(Field::TaskName));
+    let farewell =
+        Farewell { name: task.get(Field::TaskName), runtime: task.get(Field::TaskRuntime) };
+    let mut record = Record::new(Tag::ThreadExit, ids, farewell);
     record.header.extra =
         if task.shared::<u32>(Field::SignalFlags) & GROUP_EXIT == 0 { others } else { 0 };
     record.try_send(if ids.pid == ids.tid { Urgency::Now } else { Urgency::Later });

@@ -42,6 +42,7 @@ static CONFIG: Config = Config {
     offsets: [0; _],
     pid_namespace: 0,
     free_stacks: 0,
+    perf_counters: 0,
     empty_probes: 0,
     huge_pages_always: 0,
     copy_limit: 0,

@@ -30,6 +30,7 @@ struct Iteration {
 fn describe(pose: &mut Pose, task: Task) {
     pose.thread_pointer = task.get(Field::TaskThreadPointer);
     pose.sleeps = task.get(Field::TaskVoluntarySwitches);
+    pose.runtime = task.get(Field::TaskRuntime);
     pose.state = task.get::<u32>(Field::TaskState).into();
     (pose.pid, pose.tid) = (task.pid(), task.tid());
 }

@@ -33,7 +33,7 @@ pub struct PythonWalk {
     /// The thread's `pthread_t`.
     pthread: u64,
     /// Its thread state when last seen. Checked before each use.
-    state: u64,
+    pub state: u64,
     next_interpreter: u64,
     frame: u64,
     /// The code object being identified, and its id so far.

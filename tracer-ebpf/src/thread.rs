@@ -11,6 +11,7 @@ use tracer_common::Words;
 use tracer_common::arch::PAGE_BYTES;
 use tracer_common::event::{Death, Fault, Library, Name, Op, Pose, Tag, WINDOW_BYTES, Window};
 use tracer_common::kernel::Field;
+use tracer_common::time::Readings;
 
 use crate::heap::Call;
 use crate::helpers::{copy_user, opaque};
@@ -58,6 +59,8 @@ pub struct Thread {
     /// Where the stack pointer was when a handler last left the thread's own stack.
     pub interrupted_sp: u64,
     pub search: Search,
+    /// How many span and op records it has made.
+    pub crossings: u64,
     pub last_fault: LastFault,
     pub memory: Memory,
     pub walk: Walk,
@@ -92,6 +95,11 @@ impl Large {
 
     #[inline(always)]
     pub fn op(&mut self) -> &mut Record<Op> {
+        self.as_record()
+    }
+
+    #[inline(always)]
+    pub fn readings(&mut self) -> &mut Record<Readings> {
         self.as_record()
     }
 

@@ -12,7 +12,7 @@ use tracer_common::probe::{Argument, Cookie, Place, Role};
 use crate::helpers::{opaque, read_user};
 use crate::maps::{self, config, count_lost};
 use crate::thread::Thread;
-use crate::{heap, loader, ops, python};
+use crate::{heap, loader, ops, python, spans};
 
 #[uprobe]
 fn enter(context: ProbeContext) -> u32 {
@@ -27,6 +27,8 @@ fn enter(context: ProbeContext) -> u32 {
             ops::marker(thread);
         } else if cookie.is(Role::Context) {
             ops::context(thread, cookie);
+        } else if cookie.is(Role::Span) {
+            spans::cross(thread, cookie);
         }
         thread.set_busy(false);
     }

@@ -13,4 +13,6 @@ mod markers;
 mod modes;
 mod ops;
 mod python;
+mod spans;
 mod stacks;
+mod time;

@@ -11,7 +11,7 @@ use super::{Binary, Symbol};
 const MAX_PIECES: usize = 32;
 
 impl Binary {
-    fn instructions(&self, range: &Range<u64>) -> impl Iterator<Item = Instruction> {
+    pub(super) fn instructions(&self, range: &Range<u64>) -> impl Iterator<Item = Instruction> {
         Decoder::with_ip(
             64,
             self.code(range).unwrap_or_default(),

@@ -1,5 +1,6 @@
 //! ELF files: their symbols, unwind rules and probe sites. Any of them may be malformed.
 
+mod calls;
 mod cfi;
 mod debug_file;
 mod elf;

@@ -15,6 +15,8 @@ use crate::model::{
 
 /// A job that puts a counter in its op names must not grow the recording without end.
 const MAX_OPS: usize = 10_000;
+/// Nor must one that waits on ever new files.
+const MAX_WAITS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LocationId(u32);
@@ -52,6 +54,15 @@ pub struct SiteKey {
     pub op: Option<OpId>,
 }
 
+/// What time is charged to.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct TimeKey {
+    pub thread: ThreadId,
+    pub stack: StackId,
+    pub op: Option<OpId>,
+    pub wait: Option<String>,
+}
+
 #[derive(Default)]
 pub struct Catalog {
     pub outbox: Vec<Message>,
@@ -65,6 +76,8 @@ pub struct Catalog {
     functions: Vec<Function>,
     kinds: Vec<Kind>,
     sites: FxHashMap<SiteKey, SiteId>,
+    time_sites: FxHashMap<TimeKey, SiteId>,
+    waits: HashSet<String>,
     site_stacks: Vec<StackId>,
     op_ids: FxHashMap<String, OpId>,
     op_names: Vec<String>,
@@ -175,6 +188,31 @@ impl Catalog {
         self.sites.insert(key, site);
         self.site_stacks.push(key.stack);
         site
+    }
+
+    pub fn time_site(&mut self, key: TimeKey, ledger: &mut Ledger) -> SiteId {
+        if let Some(&site) = self.time_sites.get(&key) {
+            return site;
+        }
+        let site = ledger.add_site(self.thread_owners[key.thread.index()], None);
+        let TimeKey { thread, stack, op, wait } = key.clone();
+        let op = op.map(|op| self.op_name(op).to_owned());
+        self.record(Record::Site(Site { thread, stack, kind: None, via: wait, op }));
+        self.time_sites.insert(key, site);
+        self.site_stacks.push(stack);
+        site
+    }
+
+    /// The name of a wait in `call`.
+    pub fn wait(&mut self, call: String, object: Option<String>) -> String {
+        match object.map(|object| format!("{call} on {object}")) {
+            Some(name) if self.waits.contains(&name) => name,
+            Some(name) if self.waits.len() < MAX_WAITS => {
+                self.waits.insert(name.clone());
+                name
+            }
+            _ => call,
+        }
     }
 
     pub fn stack_of(&self, site: SiteId) -> StackId {

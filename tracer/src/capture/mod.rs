@@ -15,6 +15,7 @@ pub mod preflight;
 mod probes;
 mod process;
 mod session;
+mod time;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +30,8 @@ pub use self::incident::secrets::Secrets;
 pub use self::probes::{DeclaredAllocator, OpMarker, Wanted};
 use self::probes::{Inspector, Plan};
 pub use self::session::{Capture, Remote, Request, Session};
+pub use self::time::{CounterName, DEFAULT_COUNTERS, TimeOptions};
+use self::time::{CounterSet, TimeLedger};
 use crate::model::{Mode, Record};
 
 /// Where records go, in order, a batch at a time. An error ends the recording.
@@ -50,6 +53,7 @@ pub struct Options {
     /// In auto mode: the overhead, such as 0.05, above which exact steps down to pages.
     pub max_overhead: Option<f64>,
     pub wanted: Wanted,
+    pub time: TimeOptions,
     pub op_patterns: Vec<String>,
     pub free_stacks: bool,
     pub secrets: Secrets,
@@ -69,6 +73,7 @@ impl Options {
             mode: Mode::Off,
             max_overhead: None,
             wanted: Wanted::default(),
+            time: TimeOptions::default(),
             op_patterns: Vec::new(),
             free_stacks: false,
             secrets,
@@ -91,6 +96,8 @@ struct Shared {
     clock: Clock,
     catalog: Catalog,
     ledger: Ledger,
+    times: TimeLedger,
+    counters: CounterSet,
     inspector: Inspector,
     vdso: Option<Arc<Plan>>,
     generation: u8,

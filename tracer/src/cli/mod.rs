@@ -13,6 +13,7 @@ mod recording_flags;
 mod report;
 mod run;
 mod supervisor;
+mod time_flags;
 mod top;
 mod values;
 

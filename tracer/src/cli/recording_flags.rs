@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 
+use super::time_flags::TimeFlags;
 use super::values::{parse_duration, parse_size};
 use crate::capture::{DeclaredAllocator, OpMarker, Options, Secrets, Wanted};
 use crate::model::Mode;
@@ -67,6 +68,9 @@ pub struct RecordingFlags {
     /// Functions of the job that set the thread's op from a string, and clear it
     #[arg(long, value_name = "SET:CLEAR", help_heading = "Ops")]
     op_marker: Vec<OpMarker>,
+
+    #[command(flatten)]
+    time: TimeFlags,
 
     /// Dump every thread when the job makes no progress for this long
     #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Snapshots")]
@@ -136,8 +140,10 @@ impl RecordingFlags {
                 markers: self.op_marker.clone(),
                 allocators,
                 pymalloc: self.pymalloc,
+                spans: self.time.spans()?,
                 native_only: self.no_python,
             },
+            time: self.time.options(),
             op_patterns: self.op_patterns.clone(),
             free_stacks: self.free_stacks,
             secrets: self.secrets.get(),

@@ -15,6 +15,8 @@ pub enum Runner {
     Bpftrace,
     Heaptrack,
     Memray,
+    PySpy,
+    Perf,
 }
 
 pub struct Tool {
@@ -24,6 +26,9 @@ pub struct Tool {
 
 /// Empty probes where exact mode has its own: the least that it could cost.
 pub const FLOOR: &str = "floor";
+
+/// The peers sample as often as `--cpu` does.
+const FREQUENCY: &str = "99";
 
 pub const TOOLS: &[Tool] = &[
     Tool { name: FLOOR, runner: Runner::Trace(&["--mode", "exact", "--empty-probes"]) },
@@ -35,9 +40,13 @@ pub const TOOLS: &[Tool] = &[
     Tool { name: "pages", runner: Runner::Trace(&["--mode", "pages"]) },
     Tool { name: "auto", runner: Runner::Trace(&["--mode", "auto"]) },
     Tool { name: "off", runner: Runner::Trace(&["--mode", "off"]) },
+    Tool { name: "cpu", runner: Runner::Trace(&["--mode", "off", "--cpu"]) },
+    Tool { name: "wall", runner: Runner::Trace(&["--mode", "off", "--wall"]) },
     Tool { name: "bpftrace", runner: Runner::Bpftrace },
     Tool { name: "heaptrack", runner: Runner::Heaptrack },
     Tool { name: "memray", runner: Runner::Memray },
+    Tool { name: "py-spy", runner: Runner::PySpy },
+    Tool { name: "perf", runner: Runner::Perf },
 ];
 
 pub fn names() -> Vec<&'static str> {
@@ -48,7 +57,7 @@ impl Tool {
     pub fn suits(&self, job: &Job) -> bool {
         match self.runner {
             _ if job.marked => self.name == "exact",
-            Runner::TraceOnPython(_) | Runner::Memray => job.python.is_some(),
+            Runner::TraceOnPython(_) | Runner::Memray | Runner::PySpy => job.python.is_some(),
             _ => true,
         }
     }
@@ -86,6 +95,31 @@ impl Tool {
                 let site = environment_dir("memray").join("lib/python3.11/site-packages");
                 wrapped.args(["-m", "memray", "run", "--native", "-o", &file]).args(&job[1..]);
                 wrapped.env("PYTHONPATH", site);
+            }
+            Runner::PySpy => {
+                wrapped = command(environment_dir("py-spy").join("bin/py-spy"));
+                wrapped
+                    .args([
+                        "record", "--native", "--rate", FREQUENCY, "--format", "raw", "-o", &file,
+                        "--",
+                    ])
+                    .args(job);
+            }
+            Runner::Perf => {
+                wrapped = command("perf");
+                wrapped
+                    .args([
+                        "record",
+                        "--call-graph",
+                        "dwarf",
+                        "--no-buildid-cache",
+                        "-F",
+                        FREQUENCY,
+                        "-o",
+                        &file,
+                        "--",
+                    ])
+                    .args(job);
             }
         }
         wrapped

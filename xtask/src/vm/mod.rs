@@ -29,6 +29,8 @@ const GUEST_TESTS: &[&str] = &[
     "mappings::anonymous_mappings_are_followed_page_by_page",
     "markers::scopes_nest_unwind_and_stay_on_their_thread",
     "python::debian::a_reused_code_object_gets_its_new_name",
+    "spans::a_span_counts_its_own_thread_s_faults_and_switches",
+    "time::samples_that_cut_into_exact_mode_s_probes",
     "stacks::six_hundred_frames_are_all_there",
 ];
 

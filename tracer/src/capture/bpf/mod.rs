@@ -4,6 +4,7 @@
 #![allow(unsafe_code, reason = "a few calls of `bpf` are made by hand")]
 
 mod btf;
+mod counters;
 mod samplers;
 mod syscalls;
 mod uprobes;
@@ -11,7 +12,7 @@ mod uprobes;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
@@ -27,6 +28,8 @@ use tracer_common::process::{Identity, Settings};
 use tracer_common::unwind::Rule;
 
 pub use self::btf::PATH as BTF_PATH;
+use self::counters::Counters;
+pub use self::counters::Event;
 pub use self::samplers::Sampler;
 pub use self::uprobes::Uprobe;
 use self::uprobes::Uprobes;
@@ -54,12 +57,14 @@ pub struct Setup {
     /// A power of two.
     pub ring_bytes: u32,
     pub free_stacks: bool,
+    pub perf_counters: u32,
     pub empty_probes: bool,
 }
 
 pub struct Kernel {
     ebpf: Ebpf,
     pub uprobes: Uprobes,
+    pub counters: Counters,
     identities: HashMap<MapData, u32, [u8; size_of::<Identity>()]>,
     settings: HashMap<MapData, u32, [u8; size_of::<Settings>()]>,
     rules: HashMap<MapData, u64, u64>,
@@ -131,6 +136,7 @@ fn configure(setup: Setup) -> Result<Config> {
         offsets,
         pid_namespace: host::nested_pid_namespace().unwrap_or(0),
         free_stacks: setup.free_stacks.into(),
+        perf_counters: setup.perf_counters,
         empty_probes: setup.empty_probes.into(),
         huge_pages_always: host::huge_pages_always().into(),
         copy_limit: setup.ring_bytes / 2,
@@ -147,7 +153,8 @@ impl Kernel {
             .map_max_entries("EVENTS", setup.ring_bytes)
             .load(OBJECT)
             .context("cannot create the eBPF maps")?;
-        let uprobes = Uprobes::new(OBJECT, &ebpf)?;
+        let counters = Counters::new(&ebpf)?;
+        let uprobes = Uprobes::new(OBJECT, &ebpf, counters.events.as_fd())?;
         let (sender, complaints) = mpsc::channel();
         let logger = EbpfLogger::init_with_logger(&mut ebpf, Complaints(sender))?;
         let mut take = |name: &str| -> Result<Map> {
@@ -162,7 +169,18 @@ impl Kernel {
             .name("detach".into())
             .spawn(move || closing.into_iter().for_each(close_together))?;
         Ok((
-            Self { ebpf, uprobes, identities, settings, rules, lost, logger, complaints, closer },
+            Self {
+                ebpf,
+                uprobes,
+                counters,
+                identities,
+                settings,
+                rules,
+                lost,
+                logger,
+                complaints,
+                closer,
+            },
             ring,
         ))
     }

@@ -10,11 +10,11 @@ use aya_obj::Function;
 use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_type, perf_event_attr};
 
 const BPF_F_UPROBE_MULTI_RETURN: u32 = 1;
-const PERF_FLAG_FD_CLOEXEC: libc::c_ulong = 8;
+pub const PERF_FLAG_FD_CLOEXEC: libc::c_ulong = 8;
 
 /// # Safety
 /// `result` must be that of a call which returns a new descriptor.
-unsafe fn descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
+pub unsafe fn descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
     if result < 0 {
         return Err(io::Error::last_os_error());
     }
@@ -24,7 +24,7 @@ unsafe fn descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
 
 /// # Safety
 /// `command` must return a descriptor, and the pointers that `fill` stores must be valid for it.
-unsafe fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
+pub unsafe fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
     // SAFETY: the union holds only integers, and the kernel wants the unused ones zero.
     let mut attributes: bpf_attr = unsafe { std::mem::zeroed() };
     fill(&mut attributes);

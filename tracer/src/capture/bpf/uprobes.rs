@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -48,7 +48,7 @@ pub struct Uprobes {
 
 impl Uprobes {
     /// Relocates a second parse of `bytes` against the maps that aya made from the first.
-    pub fn new(bytes: &[u8], ebpf: &Ebpf) -> Result<Self> {
+    pub fn new(bytes: &[u8], ebpf: &Ebpf, counters: BorrowedFd) -> Result<Self> {
         let mut object = Object::parse(bytes)?;
         let features = aya::features().btf().context("the kernel does not load BTF")?;
         let btf = object
@@ -63,6 +63,9 @@ impl Uprobes {
             | Map::RingBuf(map)
             | Map::Unsupported(map) => {
                 Some((name.as_str(), map.fd().as_fd().as_raw_fd(), definition))
+            }
+            Map::PerfEventArray(_) if name == "COUNTERS" => {
+                Some((name.as_str(), counters.as_raw_fd(), definition))
             }
             _ => None,
         });

@@ -1,7 +1,7 @@
 //! Sending each record of the ring to the code that it is for.
 
 use bytemuck::Pod;
-use tracer_common::event::{Header, LAST_STACK, Name, Pair, Tag};
+use tracer_common::event::{Farewell, Header, LAST_STACK, Name, Pair, Tag};
 
 use super::Collector;
 use crate::capture::incident::{Stilled, text};
@@ -49,6 +49,7 @@ impl Collector {
                     text(view::<Name>(body)?),
                 );
                 if tag == Tag::ThreadExit {
+                    tracee.end_thread_timing(shared, tid, view::<Farewell>(body)?.runtime);
                     tracee.threads.remove(tid);
                     if header.extra > 0 {
                         tracee.lose_thread(shared, tid);
@@ -70,9 +71,16 @@ impl Collector {
                 tracee.sync(shared);
             }
             Tag::Op => match Tracee::snapshot_label(header, view(body)?) {
-                Some(label) => self.snapshot(label),
+                Some(label) => {
+                    tracee.time_op(shared, header, view(body)?, None);
+                    self.snapshot(label);
+                }
                 None => tracee.on_op(shared, header, view(body)?),
             },
+            Tag::Sample => tracee.on_sample(shared, tid, view(body)?),
+            Tag::Switch => tracee.on_switch(shared, tid, shared.clock.at(header.time), view(body)?),
+            Tag::Crossing => tracee.on_crossing(shared, header, view(body)?),
+            Tag::Readings => tracee.on_readings(header, view(body)?),
             Tag::Signalled => tracee.dying.on_signal(header, view(body)?),
             Tag::Death => tracee.on_death(shared, header, view(body)?),
             Tag::Pose => {

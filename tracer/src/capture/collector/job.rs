@@ -26,7 +26,8 @@ impl Collector {
             mode: self.shared.mode,
             op_patterns: options.op_patterns.clone(),
             free_stacks: options.free_stacks,
-            ..Header::default()
+            cpu: options.time.sample_period.is_some(),
+            wall: options.time.wall,
         }));
         for root in roots {
             self.admit(root.pid, None)?;
@@ -44,7 +45,7 @@ impl Collector {
         if self.shared.mode == Mode::Pages {
             self.watch_faults()?;
         }
-        Ok(())
+        self.start_timing(launch)
     }
 
     /// Returns whether the process was new.

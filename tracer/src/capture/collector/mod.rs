@@ -5,6 +5,7 @@ mod job;
 mod modes;
 mod snapshots;
 mod survey;
+mod time;
 
 use std::os::fd::AsFd;
 use std::sync::mpsc::{Receiver, Sender};
@@ -24,6 +25,7 @@ use super::incident::{HangWatch, Stilled};
 use super::namer::Message;
 use super::probes::Inspector;
 use super::process::Tracee;
+use super::time::{CounterSet, TimeLedger};
 use super::{Options, Request, Shared};
 use crate::model::{Amount, Cause, Mode, Nanos, ProcessId, Record, Severity, Usage};
 
@@ -57,6 +59,7 @@ pub struct Collector {
     hang: Option<HangWatch>,
     /// In pages mode.
     faults: Option<Sampler>,
+    time_samplers: Vec<Sampler>,
     /// Auto mode has said that it stays exact.
     announced: bool,
     /// Processes that were seen to have ended or called `exec`, with no event yet.
@@ -68,7 +71,10 @@ pub struct Collector {
 impl Collector {
     pub fn new(options: Options) -> Result<Self> {
         let Options { ring_bytes, free_stacks, empty_probes, .. } = options;
-        let (mut kernel, ring) = Kernel::load(Setup { ring_bytes, free_stacks, empty_probes })?;
+        let counters = CounterSet::new(&options.time.counters)?;
+        let perf_counters = counters.events.len() as u32;
+        let (mut kernel, ring) =
+            Kernel::load(Setup { ring_bytes, free_stacks, perf_counters, empty_probes })?;
         if options.probes {
             kernel.uprobes.prepare()?;
             kernel.watch_lifecycle()?;
@@ -76,6 +82,7 @@ impl Collector {
         if options.max_overhead.is_some() {
             kernel.prepare_sampler(modes::PAGE_PROGRAM)?;
         }
+        time::prepare(&mut kernel, &options.time)?;
         let hang = options.hang_timeout.map(|timeout| HangWatch::new(timeout.as_nanos() as Nanos));
         let shared = Shared {
             mode: options.mode,
@@ -86,6 +93,8 @@ impl Collector {
             clock: Clock::start(),
             catalog: Catalog::default(),
             ledger: Ledger::default(),
+            times: TimeLedger::default(),
+            counters,
             vdso: None,
             generation: 0,
         };
@@ -100,6 +109,7 @@ impl Collector {
             lost_events: 0,
             hang,
             faults: None,
+            time_samplers: Vec::new(),
             announced: false,
             moved,
             caught,
@@ -185,6 +195,8 @@ impl Collector {
 
     fn close_tick(&mut self, end: Nanos) {
         let mut tick = self.shared.ledger.close_tick(end);
+        self.tracees.values_mut().for_each(|tracee| tracee.close_time_tick(&mut self.shared, end));
+        self.shared.times.close_tick(&mut tick);
         let lost_events = self.shared.kernel.lost_events();
         tick.losses.events = lost_events - std::mem::replace(&mut self.lost_events, lost_events);
         self.allocations += tick.allocated.iter().map(|row| row.amount.count).sum::<u64>();
@@ -213,6 +225,7 @@ impl Collector {
         for tracee in self.tracees.values_mut() {
             tracee.poll_mappings(&mut self.shared);
             tracee.refresh_names(&mut self.shared);
+            tracee.check_waits(&mut self.shared);
             if now > tracee.record.started + SECOND {
                 tracee.check_heap(&mut self.shared);
             }
@@ -229,6 +242,7 @@ impl Collector {
         self.mind_budget(true);
         self.shared.ledger.older_frees +=
             self.tracees.values().map(|tracee| tracee.threads.doubtful_frees()).sum::<u64>();
+        self.tracees.values_mut().for_each(|tracee| tracee.end_timing(&mut self.shared));
         self.close_tick(self.shared.catalog.now);
         for name in std::mem::take(&mut self.shared.inspector.missing) {
             let text = format!(

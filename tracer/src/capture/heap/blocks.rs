@@ -67,8 +67,12 @@ impl Default for Blocks {
 }
 
 impl Blocks {
+    fn shard_of(address: u64) -> usize {
+        tracer_common::mix(0, address >> 12) as usize % SHARDS
+    }
+
     fn shard(&mut self, address: u64) -> &mut FxHashMap<Key, Small> {
-        &mut self.small[tracer_common::mix(0, address >> 12) as usize % SHARDS]
+        &mut self.small[Self::shard_of(address)]
     }
 
     /// Returns the block that was thought to be there.
@@ -83,6 +87,11 @@ impl Blocks {
             .insert(Key::new(address), small)
             .map(Held::from)
             .or_else(|| self.huge.remove(&address))
+    }
+
+    pub fn get(&self, address: u64) -> Option<Held> {
+        let small = self.small[Self::shard_of(address)].get(&Key::new(address));
+        small.map(|&block| block.into()).or_else(|| self.huge.get(&address).copied())
     }
 
     pub fn remove(&mut self, address: u64) -> Option<Held> {

@@ -89,12 +89,13 @@ impl ProcessHeap {
         size: u64,
         site: SiteId,
         time: Nanos,
-    ) {
+    ) -> Held {
         match pool {
             Pool::Mappings => {
                 self.free(ledger, pool, address, size, Freer::Site(site));
                 let held = ledger.allocate(site, Amount::block(size), time);
                 self.mappings.insert(address, held);
+                held
             }
             Pool::Blocks(index) => {
                 let held = ledger.allocate(site, Amount::block(size), time);
@@ -102,6 +103,7 @@ impl ProcessHeap {
                     ledger.unseen_frees += 1;
                     ledger.free(stale, stale.amount(), None);
                 }
+                held
             }
         }
     }
@@ -175,6 +177,19 @@ impl ProcessHeap {
             .iter()
             .flat_map(Blocks::iter)
             .for_each(|(_, held)| ledger.drop_block(held, held.amount()));
+    }
+
+    /// How many bytes are left of the block that was allocated at `address` as `held`.
+    pub fn remaining(&self, pool: Pool, address: u64, held: Held) -> u64 {
+        let Pool::Blocks(index) = pool else {
+            let pieces = self.mappings.within(address..address.saturating_add(held.size));
+            return pieces
+                .filter(|piece| (piece.site, piece.born) == (held.site, held.born))
+                .map(|piece| piece.size)
+                .sum();
+        };
+        let now = self.blocks.get(usize::from(index)).and_then(|blocks| blocks.get(address));
+        if now == Some(held) { held.size } else { 0 }
     }
 
     pub fn mappings(&self) -> impl Iterator<Item = (u64, Held)> {

@@ -87,6 +87,11 @@ impl Ranges {
         cuts
     }
 
+    /// The pieces that start in `range`.
+    pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = Held> {
+        self.pieces.range(range).map(|(_, piece)| piece.held)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (u64, Held)> {
         self.pieces.iter().map(|(&address, piece)| (address, piece.held))
     }

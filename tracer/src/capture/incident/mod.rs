@@ -7,7 +7,7 @@ mod hang;
 pub mod secrets;
 mod signals;
 mod status;
-mod waits;
+pub mod waits;
 
 pub use death::Dying;
 pub use dump::Stilled;

@@ -99,6 +99,11 @@ pub fn call_name(number: i64) -> String {
         .map_or(format!("system call {number}"), |call| call.1.into())
 }
 
+/// Whether the first argument of the system call with this number is a descriptor.
+pub fn takes_descriptor(number: i64) -> bool {
+    CALLS.iter().any(|call| call.0 == number && matches!(call.2, Object::File))
+}
+
 /// What is known of the process around a thread.
 pub struct Scene<'a> {
     pub proc: &'a Proc,

@@ -5,6 +5,7 @@ mod attached;
 mod declared;
 mod names;
 mod plan;
+mod spans;
 
 pub use attached::Attached;
 pub use declared::{DeclaredAllocator, OpMarker};

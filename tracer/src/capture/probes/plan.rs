@@ -12,6 +12,7 @@ use tracer_common::probe::{Cookie, Place, Role};
 use super::allocators::{ALLOCATORS, FINGERPRINTS, HEAP_FAMILY, Shape};
 use super::declared::{DeclaredAllocator, OpMarker};
 use super::names::{Patterns, matching, spellings};
+use super::spans;
 use crate::binary::{Binary, Needs, Symbol, Symbols};
 use crate::capture::bpf::Uprobe;
 use crate::capture::catalog::{Catalog, Function};
@@ -32,6 +33,8 @@ pub struct Wanted {
     pub markers: Vec<OpMarker>,
     pub allocators: Vec<DeclaredAllocator>,
     pub pymalloc: bool,
+    /// The functions to time.
+    pub spans: Vec<String>,
     /// Leave Python's frames out.
     pub native_only: bool,
 }
@@ -44,6 +47,7 @@ pub struct Plan {
     /// On the dynamic loader.
     pub loader_probe: Option<Uprobe>,
     pub marker_probes: Vec<Uprobe>,
+    pub span_probes: Vec<Uprobe>,
     /// The kinds of the allocators that it has.
     pub kinds: BTreeSet<String>,
     /// Whether one of them is a general-purpose heap.
@@ -81,7 +85,7 @@ impl Inspector {
             .iter()
             .flat_map(|allocator| &allocator.functions)
             .map(|(name, _)| name);
-        let missing: BTreeSet<String> = marked.chain(declared).cloned().collect();
+        let mut missing: BTreeSet<String> = marked.chain(declared).cloned().collect();
         wanted.markers.extend(
             OpMarker::built_in().into_iter().filter(|marker| !missing.contains(&marker.set)),
         );
@@ -92,6 +96,8 @@ impl Inspector {
             .chain(&missing)
             .flat_map(|name| spellings(name))
             .for_each(|pattern| patterns.add(&pattern));
+        spans::patterns(&wanted.spans).iter().for_each(|pattern| patterns.add(pattern));
+        missing.extend(wanted.spans.iter().cloned());
         python::SYMBOLS.iter().chain(&LOADER_SYMBOLS).for_each(|name| patterns.add(name));
         for allocator in ALLOCATORS {
             allocator.signs.iter().for_each(|sign| patterns.add(sign));
@@ -136,6 +142,7 @@ impl Inspector {
             heap_probes: Vec::new(),
             loader_probe: loader_probe(&binary, &symbols),
             marker_probes: Vec::new(),
+            span_probes: spans::plan(&binary, &symbols, &self.wanted.spans, &mut self.missing),
             kinds: BTreeSet::new(),
             has_heap: false,
             hidden_allocator: None,

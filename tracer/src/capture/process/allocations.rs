@@ -16,6 +16,7 @@ impl Tracee {
         let Some(function) = function.filter(|_| shared.mode != Mode::Pages) else { return };
         let (pool, sizes, tid, address) =
             (function.pool, function.sizes, header.tid, event.address);
+        let in_total = function.kind.class.in_total();
         let size = match sizes {
             Sizes::AsAsked | Sizes::UpTo(_) => event.size,
             Sizes::Pages => event.size.checked_next_multiple_of(PAGE_BYTES).unwrap_or(0),
@@ -34,7 +35,7 @@ impl Tracee {
                 let site = self.site(shared, header, event.stack);
                 let moved = self.heap.finish_move(&mut shared.ledger, tid, pool, Freer::Site(site));
                 if pool != Pool::Mappings || moved != Some(false) || self.is_anonymous(address) {
-                    self.heap.allocate(
+                    let held = self.heap.allocate(
                         &mut shared.ledger,
                         pool,
                         address,
@@ -42,6 +43,9 @@ impl Tracee {
                         site,
                         shared.catalog.now,
                     );
+                    if in_total {
+                        self.time_allocation(tid, pool, address, held);
+                    }
                 }
             }
             // `munmap` refuses an address inside a page.

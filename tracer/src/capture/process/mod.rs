@@ -22,6 +22,7 @@ use super::Shared;
 use super::heap::ProcessHeap;
 use super::incident::{Dying, secrets};
 use super::probes::Attached;
+use super::time::Timing;
 use crate::model::{Ending, Nanos, Process, ProcessId, RecentOp, Record};
 use crate::sys::process::Proc;
 use crate::sys::usage::Meter;
@@ -46,6 +47,7 @@ pub struct Tracee {
     pub stacks: Stacks,
     pub threads: Threads,
     pub heap: ProcessHeap,
+    pub timing: Timing,
     pub meter: Meter,
     pub dying: Dying,
     /// Marked ops, or without any the allocations at new stacks; oldest first.
@@ -87,6 +89,7 @@ impl Tracee {
             stacks: Stacks::default(),
             threads: Threads::default(),
             heap: ProcessHeap::new(shared.options.free_stacks),
+            timing: Timing::default(),
             meter: Meter::default(),
             dying: Dying::new(),
             recent_ops: VecDeque::new(),
@@ -146,6 +149,7 @@ impl Tracee {
 
     /// Stops following it. Without an `ending`, it goes on running.
     pub fn end(mut self, shared: &mut Shared, ending: Option<Ending>) {
+        self.end_timing(shared);
         self.stacks.forget_rules(&mut shared.kernel, self.identity.space);
         if let Some(probes) = self.probes.take() {
             probes.detach(&shared.kernel);

@@ -64,12 +64,15 @@ impl Tracee {
         if self.last_progress.is_none() {
             self.recent_ops.clear();
         }
-        let ops = &mut self.threads.get(header.tid).ops;
         let name = name_of(event);
-        if header.detail == op::ENTER && !name.is_empty() {
+        let entered =
+            (header.detail == op::ENTER && !name.is_empty()).then(|| shared.catalog.op(&name));
+        self.time_op(shared, header, event, entered);
+        let ops = &mut self.threads.get(header.tid).ops;
+        if let Some(op) = entered {
             // A library's context is set over the last one without being cleared.
             let replaces = ops.0.iter().any(|open| open.source == source && open.depth == depth);
-            ops.enter(Open { source, depth, op: shared.catalog.op(&name) });
+            ops.enter(Open { source, depth, op });
             self.remember_op(RecentOp {
                 time: now,
                 tid: header.tid,

@@ -160,6 +160,23 @@ impl Tracee {
         self.probes.as_ref().is_some_and(|probes| probes.anchor.thread != self.proc.thread)
     }
 
+    /// Probes the place that a timed function which ends in another will return to.
+    pub fn probe_return_site(&mut self, shared: &mut Shared, address: u64) {
+        if let Some((module, probes)) = self
+            .code
+            .space
+            .find(address)
+            .zip(self.probes.as_mut())
+            .filter(|_| shared.options.probes)
+        {
+            probes.add_return_site(
+                &mut shared.kernel,
+                self.code.plan(module),
+                module.elf_address(address),
+            );
+        }
+    }
+
     fn attach_all(&self, shared: &mut Shared, probes: &mut Attached) -> Vec<Arc<Plan>> {
         let mut added = Vec::new();
         for (_, plan) in self.code.loaded().filter(|_| shared.options.probes) {
@@ -170,6 +187,17 @@ impl Tracee {
                 Some(hazard) => Err(hazard),
                 None => probes.add(&mut shared.kernel, plan),
             };
+            if let Err(error) = probes.add_spans(&mut shared.kernel, plan)
+                && self.proc.is_alive()
+                && self.is_current(shared)
+            {
+                let text = format!(
+                    "Spans in {} of {} are not timed: {error:#}.",
+                    plan.binary.name(),
+                    self.label()
+                );
+                shared.catalog.note(Severity::Warning, text);
+            }
             match result {
                 Ok(true) => added.push(plan.clone()),
                 Ok(false) => {}

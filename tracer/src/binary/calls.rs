@@ -1,0 +1,79 @@
+//! Where the calls of a function end, for timing them without touching their return addresses.
+
+use iced_x86::{FlowControl, Instruction};
+use tracer_common::unwind::Rule;
+
+use super::{Binary, Symbol};
+
+const CALL_OPCODE: u8 = 0xe8;
+const CALL_BYTES: usize = 5;
+/// The first bytes of VEX, EVEX and XOP encodings, and the prefixes that uprobes refuse.
+const UNPROBEABLE: [u8; 9] = [0xc4, 0xc5, 0x62, 0x8f, 0xf0, 0x26, 0x2e, 0x36, 0x3e];
+
+pub struct Endings {
+    /// The function's own `ret` instructions.
+    pub returns: Vec<u64>,
+    /// Whether it may also end in another function, which it jumps to.
+    pub has_tail_calls: bool,
+}
+
+impl Binary {
+    /// As with [`Self::exits`], decoding and the unwind table must agree on a `ret`.
+    pub fn endings(&self, function: Symbol) -> Endings {
+        let parts = self.parts(function);
+        let body: Vec<Instruction> = parts
+            .iter()
+            .flat_map(|part| self.instructions(part).take_while(|it| !it.is_invalid()))
+            .collect();
+        let has_no_frame = |it: &Instruction| self.rule(it.ip()).offset == Rule::ENTRY.offset;
+        let returns =
+            body.iter().filter(|it| it.flow_control() == FlowControl::Return && has_no_frame(it));
+        let returns: Vec<u64> = returns.map(Instruction::ip).collect();
+        let leaves = |it: &Instruction| match it.flow_control() {
+            FlowControl::IndirectBranch => has_no_frame(it),
+            FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
+                !parts.iter().any(|part| part.contains(&it.near_branch_target()))
+            }
+            _ => false,
+        };
+        Endings { has_tail_calls: returns.is_empty() || body.iter().any(leaves), returns }
+    }
+
+    /// Whether `address` follows a call, by decoding from the start of its function, and is an
+    /// instruction that the kernel can probe.
+    pub fn is_return_site(&self, address: u64) -> bool {
+        let call = address.wrapping_sub(1);
+        let function = self.function_at(call).or_else(|| Some(self.symbol_at(call)?.range()));
+        let Some(function) = function.filter(|function| function.contains(&address)) else {
+            return false;
+        };
+        let follows_call = self
+            .instructions(&function)
+            .take_while(|it| !it.is_invalid() && it.ip() < address)
+            .any(|it| {
+                it.next_ip() == address
+                    && matches!(it.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
+            });
+        follows_call
+            && self
+                .bytes_at(address)
+                .and_then(<[u8]>::first)
+                .is_some_and(|first| !UNPROBEABLE.contains(first))
+    }
+
+    /// Where this binary's direct calls of `functions` return to.
+    pub fn return_sites(&self, functions: &[u64]) -> Vec<u64> {
+        let Some((start, text)) = self.section(".text").filter(|_| !functions.is_empty()) else {
+            return Vec::new();
+        };
+        let site = |at: usize| {
+            let distance = i32::from_le_bytes(*text.get(at + 1..)?.first_chunk()?);
+            let next = start.wrapping_add((at + CALL_BYTES) as u64);
+            functions.contains(&next.wrapping_add_signed(distance.into())).then_some(next)
+        };
+        memchr::memchr_iter(CALL_OPCODE, text)
+            .filter_map(site)
+            .filter(|&site| self.is_return_site(site))
+            .collect()
+    }
+}
