@@ -5,7 +5,7 @@ use tracer_tests::*;
 const MIB: u64 = 1 << 20;
 
 /// train.py has no handshake of its own, so its `ready` is made to wait, and so is its end.
-const HOLD_TRAINING: &str = "
+pub const HOLD_TRAINING: &str = "
 import builtins, runpy, sys
 def held(line, **_):
     sys.stdout.write('ready\\n' if line == 'ready' else 'done\\n')
