@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::heap::Totals;
 use super::resident::Resident;
 use super::scope::Scope;
-use crate::model::{Process, ProcessId};
+use crate::model::{Ending, Process, ProcessId};
 
 /// The least difference that is worth a word.
 const LEAST_EXCESS: u64 = 4 << 20;
@@ -40,7 +40,8 @@ pub fn find(scope: &Scope, totals: &[Totals], residents: &[Resident]) -> Option<
     }
     let mut ranks: BTreeMap<u32, Vec<&Process>> = BTreeMap::new();
     let mut siblings: BTreeMap<_, Vec<Vec<&Process>>> = BTreeMap::new();
-    for process in scope.processes() {
+    // A launcher is no peer of the program that it went on to `exec`.
+    for process in scope.processes().filter(|p| !matches!(p.ended, Some((_, Ending::Replaced)))) {
         process.rank.into_iter().for_each(|rank| ranks.entry(rank).or_default().push(process));
         let program = process.name.split('@').next();
         siblings.entry((process.parent, program)).or_default().push(vec![process]);

@@ -99,16 +99,23 @@ pub fn processes(page: &mut Page, findings: &Findings, top: usize) {
         return;
     }
     let totals = |process: &Process| &findings.processes[process.id.index()];
-    processes.sort_by_key(|p| std::cmp::Reverse((totals(p).live.bytes, totals(p).peak.bytes)));
+    let size = |process: &Process| {
+        let resident = findings.resident(process.id).map(|resident| resident.account.after);
+        (totals(process).live.bytes, totals(process).peak.bytes, resident)
+    };
+    processes.sort_by_key(|process| std::cmp::Reverse(size(process)));
+    let unrecorded = if findings.memory_was_recorded() { 0 } else { TOTALS.len() };
     page.heading("Processes");
     let row = |process: &&Process| {
         let account = findings.resident(process.id).map(|resident| resident.account);
         let resident =
             account.map(|account| [bytes(account.after), signed_bytes(account.growth())]);
         let rest = [process_label(process), ending(process)];
-        [cells(totals(process)), resident.unwrap_or_default().into(), rest.into()].concat()
+        [cells(totals(process)), resident.unwrap_or_default().into(), rest.into()]
+            .concat()
+            .split_off(unrecorded)
     };
-    let titles = [&TOTALS[..], &["resident", "change", "<process", "<state"]].concat();
+    let titles = [&TOTALS[unrecorded..], &["resident", "change", "<process", "<state"]].concat();
     page.table(&titles, processes.iter().take(top).map(row));
     more(page, processes.len(), top);
 }

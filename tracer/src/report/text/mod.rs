@@ -27,7 +27,9 @@ pub fn subject(scope: &Scope) -> String {
     // A launcher that went on to `exec` the job is not the job.
     let lasted =
         |p: &&crate::model::Process| !matches!(p.ended, Some((_, crate::model::Ending::Replaced)));
-    let first = scope.processes().find(lasted).map_or_else(|| "no process".into(), process_label);
+    let root = scope.processes().next().map(|process| process.pid);
+    let first = scope.processes().filter(lasted).min_by_key(|process| Some(process.pid) != root);
+    let first = first.map_or_else(|| "no process".into(), process_label);
     let others = match scope.processes().filter(lasted).count() {
         0 | 1 => String::new(),
         all => format!(" and {}", plural(all as u64 - 1, "more process")),
