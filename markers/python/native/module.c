@@ -92,6 +92,15 @@ static PyObject *snapshot(PyObject *Py_UNUSED(module), PyObject *label) {
     return Py_None;
 }
 
+/* Whether a tracer's breakpoint has replaced the probe's nop. */
+static PyObject *is_probed(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+#ifdef TRACE_OP_RECORD_
+    return PyBool_FromLong(*(const volatile unsigned char *)(uintptr_t)trace_op_probe_v1_ != 0x90);
+#else
+    return PyBool_FromLong(0);
+#endif
+}
+
 static PyObject *op_name(PyObject *self, void *Py_UNUSED(closure)) {
     return PyUnicode_FromStringAndSize(((Op *)self)->name, ((Op *)self)->length);
 }
@@ -120,6 +129,7 @@ static PyType_Spec op_spec = {
 };
 
 static PyMethodDef functions[] = {
+    {"is_probed", is_probed, METH_NOARGS, NULL},
     {"snapshot", snapshot, METH_O, "Keep this moment in the recording, under a label."},
     {NULL, NULL, 0, NULL},
 };

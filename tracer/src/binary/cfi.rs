@@ -9,15 +9,12 @@ use gimli::{
 use object::elf::PT_GNU_EH_FRAME;
 use tracer_common::unwind::{Base, Rule};
 
-use super::Binary;
+use super::{Binary, derive};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 /// A program's entry stub is no longer than this.
 const ENTRY_STUB_BYTES: u64 = 256;
-const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
-/// `push rbp; mov rbp, rsp`.
-const FRAME_SETUP: &[u8] = &[0x55, 0x48, 0x89, 0xe5];
 /// `mov rax, 15; syscall`: `rt_sigreturn`.
 const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
 
@@ -64,22 +61,19 @@ impl Binary {
     }
 
     fn rule_without_table(&self, address: u64) -> Rule {
-        let starts = |address: u64, code| {
-            self.bytes_at(address).is_some_and(|bytes| bytes.starts_with(code))
-        };
-        if starts(address.wrapping_add(1), SIGNAL_RETURN) {
+        if self
+            .bytes_at(address.wrapping_add(1))
+            .is_some_and(|code| code.starts_with(SIGNAL_RETURN))
+        {
             return Rule::new(Base::Signal, 0);
         }
-        let function = self.symbol_at(address).map(|symbol| symbol.address);
-        if let Some(start) = function.filter(|&start| start != self.entry()) {
-            let setup = start + if starts(start, ENDBR64) { ENDBR64.len() as u64 } else { 0 };
-            return match address {
-                _ if address <= setup => Rule::ENTRY,
-                _ if starts(setup, FRAME_SETUP) && address >= setup + FRAME_SETUP.len() as u64 => {
-                    Rule::FRAME_POINTER
-                }
-                _ => Rule::UNKNOWN,
-            };
+        if let Some(function) =
+            self.symbol_at(address).filter(|symbol| symbol.address != self.entry())
+        {
+            let code = self.code(&function.range());
+            return code
+                .and_then(|code| derive::rule(code, function.address, address))
+                .unwrap_or(Rule::UNKNOWN);
         }
         // The dynamic loader's entry, under every library's constructors, has no table.
         let in_stub = self.entry() != 0 && address.wrapping_sub(self.entry()) < ENTRY_STUB_BYTES;

@@ -3,6 +3,7 @@
 mod calls;
 mod cfi;
 mod debug_file;
+mod derive;
 mod elf;
 mod exits;
 mod prologue;

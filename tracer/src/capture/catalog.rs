@@ -68,6 +68,8 @@ pub struct Catalog {
     pub outbox: Vec<Message>,
     /// The time of the event in hand.
     pub now: Nanos,
+    /// The tracer is out of memory, and keeps no new stack of an allocation or a sample.
+    pub full: bool,
     native: FxHashMap<(usize, u64), LocationId>,
     named: FxHashMap<Frame, LocationId>,
     stacks: FxHashMap<(StackId, LocationId), StackId>,

@@ -58,6 +58,8 @@ pub struct Options {
     pub free_stacks: bool,
     pub secrets: Secrets,
     pub hang_timeout: Option<Duration>,
+    /// The most anonymous memory that the tracer should take, in bytes.
+    pub max_memory: u64,
     /// The size of the ring buffer: a power of two.
     pub ring_bytes: u32,
     /// Whether anything is put in the job or follows it. Without, the job can only be looked at.
@@ -78,6 +80,7 @@ impl Options {
             free_stacks: false,
             secrets,
             hang_timeout: None,
+            max_memory: u64::MAX,
             ring_bytes: 16 << 20,
             probes: false,
             empty_probes: false,

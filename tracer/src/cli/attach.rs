@@ -54,7 +54,7 @@ pub fn begin(
     let mode = options.max_overhead.map_or(options.mode.to_string(), |_| "auto".into());
     let capture = Capture::new(options)?;
     let path = flags.output.clone().unwrap_or_else(|| default_path(&processes[0].name()));
-    let (mut recorder, output) = Recorder::create(path, flags.existing())?;
+    let (mut recorder, output) = Recorder::create(path, flags)?;
     recorder.watchers.extend(metrics.into_iter().chain(watcher));
     let session = capture.attach(&processes, recorder).inspect_err(|_| output.discard())?;
     let path = output.path.display();

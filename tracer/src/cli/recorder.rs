@@ -1,21 +1,24 @@
 //! Where a capture's records go: to the file, and what the user must hear of, to the terminal.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{BufReader, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 
+use super::recording_flags::RecordingFlags;
 use super::{complain, say};
 use crate::capture::Sink;
-use crate::model::{Cause, Record, Severity, printable};
-use crate::recording::{self, Writer};
+use crate::model::{Cause, Note, Record, Severity, printable};
+use crate::recording::{self, History, Writer};
 use crate::report;
 use crate::sys::files::{self, CreateError, Existing};
 
 /// How many reports of one cause can lie beside a recording.
 const MAX_REPORTS: u32 = 100_000;
+const MAX_HALVINGS: usize = 4;
 
 /// Is shown each batch of records once it is in the file.
 pub type Watcher = Box<dyn FnMut(&[Record]) + Send>;
@@ -23,8 +26,13 @@ pub type Watcher = Box<dyn FnMut(&[Record]) + Send>;
 pub struct Recorder {
     pub watchers: Vec<Watcher>,
     writer: Writer<File>,
+    history: History,
+    max_size: u64,
+    /// The size at which the file is next made smaller.
+    coarsen_at: u64,
     output: Output,
     incidents: usize,
+    said: Vec<&'static str>,
 }
 
 /// The recording's file.
@@ -32,7 +40,7 @@ pub struct Recorder {
 pub struct Output {
     pub path: PathBuf,
     /// Stays the same file if someone puts another at `path`.
-    open: std::sync::Arc<File>,
+    open: Arc<Mutex<File>>,
 }
 
 /// Such as `python3-20261225-031500.trace`.
@@ -44,12 +52,82 @@ pub fn default_path(job: &str) -> PathBuf {
 }
 
 impl Recorder {
-    pub fn create(path: PathBuf, existing: Existing) -> Result<(Self, Output)> {
-        let file = files::create_private(&path, existing)?;
-        let output = Output { open: file.try_clone()?.into(), path };
+    pub fn create(path: PathBuf, flags: &RecordingFlags) -> Result<(Self, Output)> {
+        let file = files::create_private(&path, flags.existing())?;
+        let output = Output { open: Arc::new(file.try_clone()?.into()), path };
         let writer =
             Writer::new(file).map_err(|error| CreateError::Io(output.path.clone(), error))?;
-        Ok((Self { watchers: Vec::new(), writer, output: output.clone(), incidents: 0 }, output))
+        let (watchers, history, max_size) = (Vec::new(), History::default(), flags.max_size);
+        Ok((
+            Self {
+                watchers,
+                writer,
+                history,
+                max_size,
+                coarsen_at: max_size,
+                output: output.clone(),
+                incidents: 0,
+                said: Vec::new(),
+            },
+            output,
+        ))
+    }
+
+    fn size(&self) -> u64 {
+        self.output.file().metadata().map_or(0, |file| file.len())
+    }
+
+    /// Keeps the file within `--max-size`, as far as its history is what fills it.
+    fn bound(&mut self) -> Result<()> {
+        let mut size = self.size();
+        if size <= self.coarsen_at {
+            return Ok(());
+        }
+        // Whatever comes of it, it is not tried again until the file has grown by a quarter.
+        self.coarsen_at = size + size / 4;
+        for _ in 0..MAX_HALVINGS {
+            self.coarsen().context("cannot make the recording smaller, so it goes on growing")?;
+            size = self.size();
+            if size <= self.max_size / 4 * 3 {
+                break;
+            }
+        }
+        self.coarsen_at = self.max_size.max(size + size / 4);
+        let text = match size <= self.max_size {
+            true => {
+                "The recording reached --max-size, so its older history is coarser, without its snapshots and single spans. Totals are unchanged."
+            }
+            false => {
+                "The recording's stacks and incidents alone exceed --max-size, so it goes on growing."
+            }
+        };
+        if !self.said.contains(&text) {
+            self.said.push(text);
+            self.write(vec![Record::Note(Note {
+                time: 0,
+                severity: Severity::Info,
+                text: text.into(),
+            })])?;
+        }
+        Ok(())
+    }
+
+    /// Writes a coarser copy beside the file, and only then puts it in the file's place.
+    fn coarsen(&mut self) -> Result<()> {
+        let mut temporary = self.output.path.clone().into_os_string();
+        temporary.push(format!(".{}.tmp", std::process::id()));
+        let file = files::create_private(temporary.as_ref(), Existing::Keep)?;
+        let mut copy = || -> Result<()> {
+            let mut writer = Writer::new(file.try_clone()?)?;
+            let old = BufReader::new(File::open(files::path_of(&*self.output.file()))?);
+            let history = self.history.coarsen(old, &mut writer)?;
+            let open = file.try_clone()?;
+            file.sync_data()?;
+            fs::rename(&temporary, &self.output.path)?;
+            (self.writer, self.history, *self.output.file()) = (writer, history, open);
+            Ok(())
+        };
+        copy().inspect_err(|_| _ = fs::remove_file(&temporary))
     }
 
     /// Prints the incidents that are new, and leaves each in a text file.
@@ -67,7 +145,9 @@ impl Recorder {
 }
 
 impl Sink for Recorder {
-    fn write(&mut self, records: Vec<Record>) -> Result<()> {
+    fn write(&mut self, mut records: Vec<Record>) -> Result<()> {
+        self.watchers.iter_mut().for_each(|watcher| watcher(&records));
+        records.iter_mut().for_each(|record| self.history.admit(record));
         self.writer.write(&records).map_err(|error| {
             anyhow!(
                 "cannot write {}: {error}\nThe job is unharmed, and what was recorded until now opens. \
@@ -75,7 +155,6 @@ impl Sink for Recorder {
                 self.output.path.display()
             )
         })?;
-        self.watchers.iter_mut().for_each(|watcher| watcher(&records));
         for record in &records {
             match record {
                 Record::Note(note) => {
@@ -92,13 +171,23 @@ impl Sink for Recorder {
             // The incident is in the recording either way.
             self.tell_of_incidents().unwrap_or_else(|error| complain(&error));
         }
+        self.bound().unwrap_or_else(|error| complain(&error));
         Ok(())
     }
 }
 
 impl Output {
+    fn file(&self) -> MutexGuard<'_, File> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Rather than a device such as `/dev/null`.
+    fn is_regular(&self) -> bool {
+        self.file().metadata().is_ok_and(|file| file.is_file())
+    }
+
     fn read(&self) -> Result<crate::model::Recording> {
-        let mut recording = recording::open(&files::path_of(&self.open))
+        let mut recording = recording::open(&files::path_of(&*self.file()))
             .map_err(|error| recording::OpenError { path: self.path.clone(), ..error })?;
         if !recording.complete {
             // The reader's remark that it ends early.
@@ -108,7 +197,7 @@ impl Output {
     }
 
     pub fn summarise(&self) -> Result<()> {
-        if self.open.metadata()?.is_file() {
+        if self.is_regular() {
             say(&format!("\n{}", report::summary(&self.read()?, &self.path)));
         }
         Ok(())
@@ -116,7 +205,7 @@ impl Output {
 
     /// Removes a recording that never began.
     pub fn discard(&self) {
-        if self.open.metadata().is_ok_and(|file| file.is_file()) {
+        if self.is_regular() {
             let _ = fs::remove_file(&self.path);
         }
     }

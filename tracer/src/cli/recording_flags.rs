@@ -36,6 +36,12 @@ pub struct RecordingFlags {
     /// Finish the recording after this long, such as `30s`; the job goes on
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub duration: Option<Duration>,
+    /// Keep the recording within this size, by making its older history coarser
+    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = parse_size)]
+    pub max_size: u64,
+    /// When the tracer's own memory reaches this, step down to pages mode and keep no new stacks
+    #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = parse_size)]
+    max_memory: u64,
     /// How to observe memory [default: auto for attach, exact for run]
     #[arg(long, value_enum)]
     mode: Option<ModeFlag>,
@@ -148,6 +154,7 @@ impl RecordingFlags {
             free_stacks: self.free_stacks,
             secrets: self.secrets.get(),
             hang_timeout: self.hang_timeout,
+            max_memory: self.max_memory,
             ring_bytes: self.buffer,
             probes: true,
             empty_probes: self.empty_probes,

@@ -45,10 +45,8 @@ pub fn execute(Args { flags, command }: Args) -> anyhow::Result<ExitCode> {
     let mut supervisor = Supervisor::new()?;
     let name = program.file_name().unwrap_or_default().to_string_lossy();
     let metrics = flags.metrics.as_deref().map(super::metrics::serve).transpose()?;
-    let (mut recorder, output) = Recorder::create(
-        flags.output.clone().unwrap_or_else(|| default_path(&name)),
-        flags.existing(),
-    )?;
+    let (mut recorder, output) =
+        Recorder::create(flags.output.clone().unwrap_or_else(|| default_path(&name)), &flags)?;
     recorder.watchers.extend(metrics);
     let (session, mut job) = capture.launch(held, recorder).inspect_err(|_| output.discard())?;
     // Whatever becomes of the recording, the job runs on and its status is ours.

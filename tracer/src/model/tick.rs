@@ -92,7 +92,7 @@ row!(SiteAmount { site: SiteId, amount: Amount });
 
 /// Blocks of `site` that went away. They were allocated between `min_age` and `max_age` ticks
 /// before this one, both included. The two are equal below an age of 32 ticks, and beyond it
-/// differ by at most a sixteenth, which bounds the rows of a tick.
+/// differ by at most a sixteenth, which bounds the rows of a tick. Coarsening can widen them.
 ///
 /// Unmapping part of a mapping frees bytes and no count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

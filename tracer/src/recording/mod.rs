@@ -4,9 +4,11 @@
 //! checksum, holding records in MessagePack. A chunk is written at once and stands alone, so a
 //! file that ends anywhere opens up to its last whole chunk.
 
+mod coarsen;
 mod reader;
 mod writer;
 
+pub use coarsen::History;
 pub use reader::{Damage, OpenError, open, read};
 pub use writer::Writer;
 

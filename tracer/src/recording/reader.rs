@@ -57,11 +57,12 @@ pub fn read(mut input: impl Read) -> Result<Recording, Damage> {
     read_signature(&mut input)?;
     let mut recording = Recording::default();
     let mut records = 0;
-    let stop = loop {
-        if let Err(stop) = read_chunk(&mut input, &mut recording, &mut records) {
-            break stop;
-        }
-    };
+    let stop = read_chunks(&mut input, |record| {
+        recording
+            .apply(record)
+            .map(|()| records += 1)
+            .map_err(|error| Stop::Damaged(error.to_string()))
+    });
     let cause = match stop {
         Stop::Io(error) => return Err(Damage::Io(error)),
         _ if records == 0 => return Err(Damage::Empty),
@@ -73,6 +74,28 @@ pub fn read(mut input: impl Read) -> Result<Recording, Damage> {
     let text = format!("The recording ends early, at {:.1} s: {cause}.", time as f64 / 1e9);
     recording.notes.push(Note { time, severity: Severity::Warning, text });
     Ok(recording)
+}
+
+/// Visits the records of a file that this process has written, and keeps none.
+pub(super) fn for_each(mut input: impl Read, mut visit: impl FnMut(Record)) -> Result<(), Damage> {
+    read_signature(&mut input)?;
+    let stop = read_chunks(&mut input, |record| {
+        visit(record);
+        Ok(())
+    });
+    match stop {
+        Stop::Cut => Ok(()),
+        Stop::Damaged(cause) => Err(Damage::Io(io::Error::other(cause))),
+        Stop::Io(error) => Err(Damage::Io(error)),
+    }
+}
+
+fn read_chunks(input: &mut impl Read, mut take: impl FnMut(Record) -> Result<(), Stop>) -> Stop {
+    loop {
+        if let Err(stop) = read_chunk(input, &mut take) {
+            return stop;
+        }
+    }
 }
 
 enum Stop {
@@ -96,8 +119,7 @@ fn read_signature(input: &mut impl Read) -> Result<(), Damage> {
 
 fn read_chunk(
     input: &mut impl Read,
-    recording: &mut Recording,
-    records: &mut u64,
+    take: &mut impl FnMut(Record) -> Result<(), Stop>,
 ) -> Result<(), Stop> {
     let damaged = |cause: &dyn std::fmt::Display| Stop::Damaged(cause.to_string());
     let length = read_up_to(input, 4).map_err(Stop::Io)?;
@@ -114,9 +136,7 @@ fn read_chunk(
         .map_err(|error| damaged(&error))?;
     let mut rest = plain.as_slice();
     while !rest.is_empty() {
-        let record: Record = rmp_serde::from_read(&mut rest).map_err(|error| damaged(&error))?;
-        recording.apply(record).map_err(|error| damaged(&error))?;
-        *records += 1;
+        take(rmp_serde::from_read(&mut rest).map_err(|error| damaged(&error))?)?;
     }
     Ok(())
 }

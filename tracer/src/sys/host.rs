@@ -70,6 +70,12 @@ pub fn memory() -> Option<(u64, u64)> {
     Some((number(&text, "MemTotal")? * 1024, number(&text, "MemAvailable")? * 1024))
 }
 
+/// The tracer's own anonymous memory, in bytes.
+pub fn own_memory() -> u64 {
+    number(&fs::read_to_string("/proc/self/status").unwrap_or_default(), "RssAnon").unwrap_or(0)
+        * 1024
+}
+
 /// How many processes the OOM killer has ended since boot.
 pub fn oom_kills() -> u64 {
     fs::read_to_string("/proc/vmstat").ok().and_then(|text| number(&text, "oom_kill")).unwrap_or(0)

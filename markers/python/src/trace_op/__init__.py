@@ -16,11 +16,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from ._native import Op, snapshot
+from ._tracer import await_probe
 from ._wrappers import wrap
 
 __all__ = ["op", "snapshot"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+await_probe()
 
 
 class op(Op):

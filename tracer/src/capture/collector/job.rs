@@ -7,6 +7,7 @@ use tracer_common::process::Identity;
 use super::Collector;
 use crate::capture::clock::Clock;
 use crate::capture::incident::text;
+use crate::capture::namer::Message;
 use crate::capture::process::Tracee;
 use crate::model::{Cause, Ending, Header, Launch, Mode, ProcessId, Record, Severity};
 use crate::sys::host;
@@ -15,9 +16,16 @@ use crate::sys::process::Proc;
 impl Collector {
     /// Starts the recording, with these processes probed.
     pub fn begin(&mut self, launch: Launch, roots: &[Proc]) -> Result<()> {
+        for root in roots {
+            self.admit(root.pid, None)?;
+        }
+        // From its admission on, a process's forks are reported. Older children are found here.
+        while launch == Launch::Attach && self.shared.options.probes && self.admit_children()? {}
+        // Reading binaries can take a while. With that done, all probes go live together.
+        self.tracees.values_mut().for_each(|tracee| tracee.find_code(&mut self.shared));
         self.shared.clock = Clock::start();
         let options = &self.shared.options;
-        self.shared.catalog.record(Record::Header(Header {
+        let header = Header {
             tool_version: env!("CARGO_PKG_VERSION").into(),
             host: host::name(),
             kernel: host::kernel_release(),
@@ -28,14 +36,8 @@ impl Collector {
             free_stacks: options.free_stacks,
             cpu: options.time.sample_period.is_some(),
             wall: options.time.wall,
-        }));
-        for root in roots {
-            self.admit(root.pid, None)?;
-        }
-        // From its admission on, a process's forks are reported. Older children are found here.
-        while launch == Launch::Attach && self.shared.options.probes && self.admit_children()? {}
-        // Reading binaries can take a while. With that done, all probes go live together.
-        self.tracees.values_mut().for_each(|tracee| tracee.find_code(&mut self.shared));
+        };
+        self.shared.catalog.outbox.insert(0, Message::Record(Record::Header(header)));
         self.choose_mode();
         self.advance(0);
         for tracee in self.tracees.values_mut() {

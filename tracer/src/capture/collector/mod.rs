@@ -62,6 +62,8 @@ pub struct Collector {
     time_samplers: Vec<Sampler>,
     /// Auto mode has said that it stays exact.
     announced: bool,
+    /// How much memory the tracer may hold before its cap is looked at again.
+    memory_excused: u64,
     /// Processes that were seen to have ended or called `exec`, with no event yet.
     moved: Vec<ProcessId>,
     /// Running threads that have sent their stacks for a snapshot.
@@ -111,6 +113,7 @@ impl Collector {
             faults: None,
             time_samplers: Vec::new(),
             announced: false,
+            memory_excused: 0,
             moved,
             caught,
         })
@@ -221,6 +224,7 @@ impl Collector {
         for text in self.shared.kernel.complaints() {
             self.shared.catalog.note(Severity::Warning, text);
         }
+        self.mind_memory();
         self.reconcile();
         for tracee in self.tracees.values_mut() {
             tracee.poll_mappings(&mut self.shared);

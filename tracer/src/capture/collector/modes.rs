@@ -5,7 +5,7 @@ use aya::programs::perf_event::{PerfEventConfig, SoftwareEvent};
 
 use super::Collector;
 use crate::capture::clock::SECOND;
-use crate::model::{Mode, ModeChange, Record, Severity};
+use crate::model::{Bytes, Mode, ModeChange, Record, Severity};
 use crate::sys::host;
 
 pub const PAGE_PROGRAM: &str = "page_fault";
@@ -69,6 +69,30 @@ impl Collector {
                 "Auto mode chose exact: {rate} allocations a second cost about {cost:.1}%, and --max-overhead is {allowed}%."
             );
             self.shared.catalog.note(Severity::Info, text);
+        }
+    }
+
+    /// Keeps the tracer from becoming the host's next problem.
+    pub(super) fn mind_memory(&mut self) {
+        let (used, cap) = (host::own_memory(), self.shared.options.max_memory);
+        // What a step down frees stays with the allocator, to be used again.
+        if used <= cap.max(self.memory_excused) {
+            return;
+        }
+        self.memory_excused = used;
+        if self.shared.mode == Mode::Exact {
+            self.step_down(format!(
+                "the tracer's own memory reached the {} of --max-memory",
+                Bytes(cap)
+            ));
+            self.memory_excused = host::own_memory() + cap / 8;
+        } else {
+            self.shared.catalog.full = true;
+            let text = format!(
+                "The tracer's own memory reached the {} of --max-memory, so stacks that are new from here on are not kept.",
+                Bytes(cap)
+            );
+            self.shared.catalog.note(Severity::Warning, text);
         }
     }
 

@@ -27,6 +27,8 @@ pub struct CodeMap {
     pub python: Option<Interpreter>,
     /// Modules have come or gone since the probes were last looked at.
     pub changed: bool,
+    /// The loader has reported its list.
+    pub has_listed: bool,
     plans: FxHashMap<usize, Arc<Plan>>,
     root: Option<Arc<Root>>,
     folder: PathBuf,
@@ -55,6 +57,7 @@ impl CodeMap {
             generated: Vec::new(),
             python: None,
             changed: true,
+            has_listed: false,
             plans: FxHashMap::default(),
             root: Root::of(proc).ok().map(Arc::new),
             folder: fs::read_link(proc.path("cwd")).unwrap_or_default(),
@@ -226,6 +229,7 @@ impl CodeMap {
     }
 
     pub fn end_listing(&mut self) {
+        self.has_listed = true;
         let gone = std::mem::take(&mut self.unconfirmed);
         self.changed |= self.space.retain(|module| !gone.contains(&module.range.start));
     }

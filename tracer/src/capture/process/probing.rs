@@ -105,12 +105,24 @@ impl Tracee {
         if !self.is_current(shared) {
             return;
         }
+        // What a new process or program misses is in its `unseen`.
+        let was_running = self.settings.generation != 0 && self.code.has_listed;
         let mut probes = self
             .probes
             .take()
             .unwrap_or_else(|| Attached::new(self.proc, shared.next_generation(), shared.mode));
         let added = self.attach_all(shared, &mut probes);
         self.arm(shared, probes);
+        for plan in added.iter().filter(|plan| was_running && plan.abort_message.is_none()) {
+            let what = if plan.marker_probes.is_empty() { "allocator" } else { "markers" };
+            if !plan.marker_probes.is_empty() || !plan.kinds.is_empty() {
+                let text = format!(
+                    "{} was loaded while recording. The first milliseconds of its {what} may be unseen.",
+                    plan.binary.name()
+                );
+                shared.catalog.note(Severity::Info, text);
+            }
+        }
         if added.iter().any(|plan| !plan.registries.is_empty()) || !shared.options.probes {
             self.read_open_ops(shared);
         }

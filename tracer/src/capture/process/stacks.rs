@@ -128,6 +128,9 @@ impl Tracee {
             python_cut: stack.python_end != end::ROOT,
             memory,
         };
+        if shared.catalog.full && stack.id != LAST_STACK {
+            return;
+        }
         if stack.id == LAST_STACK {
             self.threads.get(tid).incoming.last = Some(Box::new(captured));
         } else {
@@ -139,7 +142,7 @@ impl Tracee {
     /// The stack that an event of thread `tid` refers to.
     pub fn stack(&mut self, shared: &mut Shared, tid: u32, id: u64) -> StackId {
         let known = match id {
-            LAST_STACK => self
+            LAST_STACK if !shared.catalog.full => self
                 .threads
                 .get(tid)
                 .incoming
