@@ -4,6 +4,7 @@ mod bench;
 #[path = "../../tests/src/cache.rs"]
 mod cache;
 mod demo;
+mod dist;
 mod ebpf;
 #[path = "../../tracer/embedded.rs"]
 mod embedded;
@@ -31,6 +32,8 @@ enum Task {
     Demo,
     /// Measure what tracing costs, beside other tools
     Bench(bench::Options),
+    /// Build the release archive and the .deb, and try them outside the checkout
+    Dist(dist::Options),
     /// Run tests on Debian's older kernels, under QEMU
     Vm(vm::Options),
     /// Rebuild the kernel object that `trace` embeds
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Task::Lint(options) => lint::run(&options),
         Task::Demo => demo::run(),
         Task::Bench(options) => bench::run(&options),
+        Task::Dist(options) => dist::run(&options),
         Task::Vm(options) => vm::run(&options),
         Task::Ebpf(options) => ebpf::run(&options),
     };

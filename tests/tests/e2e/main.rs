@@ -4,6 +4,7 @@ mod cases;
 mod commands;
 mod crashes;
 mod dumps;
+mod faults;
 mod growth;
 mod guest;
 mod harness;

@@ -6,6 +6,7 @@ mod doctor;
 mod dump;
 mod export;
 mod flamegraph;
+mod manual;
 mod metrics;
 mod reading;
 mod recorder;
@@ -29,7 +30,15 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 
 /// Find what grows, crashes or hangs in a running Linux job, without restarting it.
 #[derive(Parser)]
-#[command(name = "trace", version)]
+#[command(
+    name = "trace",
+    version,
+    after_help = "\
+Examples:
+  sudo trace attach 4242 -o job.trace
+  trace report job.trace
+  trace flamegraph job.trace -o leak.svg"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -51,6 +60,10 @@ enum Command {
     Export(export::Args),
     /// Say what works on this host and this job, and how to mend the rest
     Doctor(doctor::Args),
+    /// Print a shell's completion script
+    Completions(manual::Completions),
+    /// Write the manual pages
+    Man(manual::Man),
     /// Compare two recordings, or two snapshots of one
     Diff(diff::Args),
     /// Watch ops and stacks by size and growth, live or in a recording
@@ -111,6 +124,8 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Attach(args) => attach::execute(args),
         Command::Run(args) => run::execute(args),
         Command::Dump(args) => dump::execute(args),
+        Command::Completions(args) => manual::completions(args),
+        Command::Man(args) => manual::man(args),
         Command::Doctor(args) => doctor::execute(args),
         Command::Report(args) => report::execute(args),
         Command::Flamegraph(args) => flamegraph::execute(args),

@@ -1,12 +1,11 @@
 //! What `trace attach` itself takes: time to start and end, CPU and memory.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::process::{Child, Command, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
+use super::attached::Attached;
 use super::jobs::{Job, TRAIN};
 use super::slowdown::reported;
 use super::spread::{spread, time_spread};
@@ -58,116 +57,26 @@ fn print_row(bench: &Bench, name: &str, sample: impl Fn() -> Result<Sample>) -> 
 
 /// With `blocks` the job holds that many after a handshake. Without, it runs until it is killed.
 fn sample(bench: &Bench, job: &[String], blocks: Option<u64>) -> Result<Sample> {
-    let mut job = Owned::spawn(
-        command(&job[0])
-            .args(&job[1..])
-            .arg(blocks.unwrap_or(u64::MAX).to_string())
-            .stdout(Stdio::piped()),
-    )?;
-    let mut job_output = BufReader::new(job.0.stdout.take().expect("piped"));
-    await_line(&mut job_output, "ready")?;
-
-    let recording = bench.path("attached.trace");
-    let mut attach = command(&bench.trace);
-    attach.args([
-        "attach",
-        &job.0.id().to_string(),
-        "--mode",
-        "exact",
-        "--force",
-        "-o",
-        &recording,
-    ]);
-    let start = Instant::now();
-    let mut tracer = Owned::spawn(attach.stdout(Stdio::null()).stderr(Stdio::piped()))?;
-    let mut messages = BufReader::new(tracer.0.stderr.take().expect("piped"));
-    await_line(&mut messages, "attached")?;
-    let attach = start.elapsed().as_secs_f64();
-    thread::spawn(move || io::copy(&mut messages, &mut io::sink()));
-
-    let pid = tracer.0.id();
-    let (cpu_before, memory_before) = (cpu_seconds(pid)?, memory_bytes(pid)?);
+    let mut traced = Attached::start(bench, job, &[&blocks.unwrap_or(u64::MAX).to_string()])?;
+    let (cpu_before, memory_before) = (traced.cpu_seconds()?, traced.memory_bytes()?);
     if let Some(blocks) = blocks {
-        job.0.stdin.as_mut().expect("piped").write_all(b"\n")?;
-        await_line(&mut job_output, "done")?;
-        await_recorded(bench, &recording, blocks)?;
+        traced.release()?;
+        traced.await_done()?;
+        traced.await_recorded(bench, blocks)?;
     } else {
         thread::sleep(TRAINING_TIME);
     }
-    let (cpu, memory) = (cpu_seconds(pid)? - cpu_before, memory_bytes(pid)? - memory_before);
+    let (cpu, memory) =
+        (traced.cpu_seconds()? - cpu_before, traced.memory_bytes()? - memory_before);
+    let end = traced.stop()?;
 
     let start = Instant::now();
-    command("sh").args(["-c", &format!("kill -INT {pid}")]).run()?;
-    ensure!(tracer.0.wait()?.success(), "trace attach failed");
-    let end = start.elapsed().as_secs_f64();
-    drop(job);
-
-    let start = Instant::now();
-    command(&bench.trace).args(["report", &recording]).read()?;
+    command(&bench.trace).args(["report", &traced.recording]).read()?;
     Ok(Sample {
-        attach,
+        attach: traced.attach_seconds,
         end,
         report: start.elapsed().as_secs_f64(),
-        cpu_per_allocation: cpu / reported(bench, &recording, "total_allocations")? as f64,
+        cpu_per_allocation: cpu / reported(bench, &traced.recording, "total_allocations")? as f64,
         bytes_per_block: blocks.map(|blocks| memory / blocks as f64),
     })
-}
-
-fn await_line(output: &mut BufReader<impl Read>, part: &str) -> Result<()> {
-    let mut seen = String::new();
-    while !seen.contains(part) {
-        ensure!(output.read_line(&mut seen)? > 0, "no line with `{part}` came:\n{seen}");
-    }
-    Ok(())
-}
-
-fn await_recorded(bench: &Bench, recording: &str, blocks: u64) -> Result<()> {
-    for _ in 0..120 {
-        thread::sleep(Duration::from_millis(500));
-        ensure!(reported(bench, recording, "lost_events")? == 0, "events were lost");
-        if reported(bench, recording, "current_live")? >= blocks {
-            return Ok(());
-        }
-    }
-    anyhow::bail!("the recording never came to hold {blocks} blocks")
-}
-
-/// Of the threads that are alive, which are all that the collector has while it records.
-fn cpu_seconds(pid: u32) -> Result<f64> {
-    let mut nanos = 0.0;
-    for task in fs::read_dir(format!("/proc/{pid}/task"))? {
-        let schedstat = fs::read_to_string(task?.path().join("schedstat"))?;
-        nanos += schedstat.split(' ').next().unwrap_or_default().parse::<f64>()?;
-    }
-    Ok(nanos / 1e9)
-}
-
-/// Its anonymous memory, and what its BPF maps hold in the kernel.
-fn memory_bytes(pid: u32) -> Result<f64> {
-    let field = |text: &str, name: &str| -> Option<f64> {
-        text.lines()
-            .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
-    };
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo"))?.flatten();
-    let descriptors = descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok());
-    let in_kernel: f64 = descriptors.filter_map(|text| field(&text, "memlock:")).sum();
-    Ok(field(&status, "RssAnon:").context("no RssAnon")? * 1024.0 + in_kernel)
-}
-
-/// A child that is killed on every way out.
-struct Owned(Child);
-
-impl Owned {
-    fn spawn(command: &mut Command) -> Result<Self> {
-        let child = command.stdin(Stdio::piped()).spawn();
-        Ok(Self(child.with_context(|| format!("cannot start {command:?}"))?))
-    }
-}
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }

@@ -1,7 +1,9 @@
 //! The benchmark: what tracing costs the job, and what the collector itself needs.
 
+mod attached;
 mod collector;
 mod jobs;
+mod scale;
 mod slowdown;
 mod spread;
 mod tools;
@@ -22,6 +24,10 @@ enum Table {
     Slowdown,
     /// Time to attach, end and report, and the collector's CPU and memory
     Collector,
+    /// The same, with ten times the blocks, stacks, threads and processes
+    Scale,
+    /// The collector's memory over 20 minutes; only when asked for
+    Soak,
 }
 
 #[derive(clap::Args)]
@@ -114,6 +120,12 @@ fn measure(bench: &Bench) -> Result<()> {
     }
     if wanted(Table::Collector) {
         collector::print(bench)?;
+    }
+    if wanted(Table::Scale) {
+        scale::print(bench)?;
+    }
+    if bench.options.tables.contains(&Table::Soak) {
+        scale::soak(bench)?;
     }
     Ok(())
 }

@@ -1,0 +1,190 @@
+//! Things that go wrong around a recording. In each, the job is unharmed and the user is told.
+//! A killed or stopped tracer and a full ring are in `commands`; a replaced library in `stacks`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use tracer_tests::*;
+
+fn leak() -> Fixture {
+    Fixture::new("heap/leak.c")
+}
+
+fn scale(what: &str, size: u32) -> Command {
+    let mut job = Fixture::new(repository().join("bench/jobs/scale.c")).command();
+    job.args([what, &size.to_string()]);
+    job
+}
+
+fn attach_to(pid: u32, output: &Path) -> Command {
+    let mut attach = trace();
+    attach.args(["attach", &pid.to_string(), "--mode", "exact", "-o"]).arg(output);
+    attach
+}
+
+#[test]
+fn a_full_disk_ends_the_recording_and_what_was_written_opens() {
+    let (mut job, folder) = (Job::start(scale("stacks", 20_000)), scratch());
+    let script = r#"mount -t tmpfs -o size=16k none "$1" && "$2" attach "$3" --mode exact -o "$1/job.trace"
+        echo "status $?"; "$2" report "$1/job.trace""#;
+    let mut private = Command::new("unshare");
+    private.args(["--mount", "sh", "-c", script, "sh"]).arg(folder.path()).arg(trace_path());
+    let tracer = Process::spawn(private.arg(job.pid().to_string()).env_remove("SUDO_UID"));
+    tracer.expect_stderr("attached");
+    job.go();
+    let ended = tracer.finish().success();
+    assert!(
+        ended.stderr.contains("No space left") && ended.stderr.contains("Make room"),
+        "{ended}"
+    );
+    assert!(ended.stdout.contains("status 1") && ended.stdout.contains("ends early"), "{ended}");
+    job.finish().success();
+}
+
+#[test]
+fn a_job_may_fork_and_exec_during_any_part_of_the_attach() {
+    let job = Job::start(scenario("heap/restless.c", "restless"));
+    for mode in ["exact", "pages", "auto", "exact"] {
+        let recording =
+            Tracer::attach(job.pid(), &["--mode", mode, "--duration", "300ms"]).wait().success();
+        assert!(
+            recording.json()["processes"].as_array().unwrap().len() > 1,
+            "{}",
+            recording.text()
+        );
+        assert_eq!(recording.json()["incidents"], serde_json::json!([]));
+    }
+    assert!(job.finish().success().stdout.ends_with("done\n"));
+}
+
+#[test]
+fn a_job_may_exit_during_any_part_of_the_attach() {
+    let folder = scratch();
+    for (round, seconds) in ["0", "0.05", "0.1", "0.2", "0.3", "0.5"].into_iter().enumerate() {
+        let job = Process::spawn(Command::new("sleep").arg(seconds));
+        let output = folder.path().join(round.to_string());
+        let tracer = finish(&mut attach_to(job.pid(), &output));
+        job.finish().success();
+        if tracer.status.success() {
+            finish(trace().arg("report").arg(&output)).success();
+        } else {
+            tracer.refused(&["process"]);
+        }
+    }
+}
+
+#[test]
+fn two_tracers_on_one_job_both_get_exact_totals() {
+    let mut job = Job::start(leak().command());
+    let [leaves_early, first, second] = [(); 3].map(|()| Tracer::attach(job.pid(), &[]));
+    leaves_early.stop();
+    job.go();
+    for tracer in [first, second] {
+        tracer.stop().folded("live").assert_under(&["_start", "main", "lose_blocks"], 100_000);
+    }
+    job.finish().success();
+}
+
+#[test]
+fn a_job_under_gdb_is_traced_and_dumped_and_gdb_goes_on() {
+    let mut gdb = Command::new("gdb");
+    gdb.args(["-nx", "-batch", "-ex", "break lose_blocks", "-ex", "run", "-ex", "continue"]);
+    let mut debugger = Job::start(gdb.arg(leak().build()));
+    let children =
+        fs::read_to_string(format!("/proc/{0}/task/{0}/children", debugger.pid())).unwrap();
+    let pid: u32 = children.trim().parse().unwrap();
+    let tracer = Tracer::attach(pid, &[]);
+    assert!(
+        finish(trace().args(["dump", &pid.to_string()])).success().stdout.contains("read on fd 0")
+    );
+    debugger.go();
+    tracer.stop().folded("live").assert_under(&["main", "lose_blocks"], 100_000);
+    let session = debugger.finish().success();
+    assert!(
+        session.stdout.contains("Breakpoint 1, ") && session.stdout.contains("exited normally"),
+        "{session}"
+    );
+}
+
+#[test]
+fn a_32_bit_program_is_refused() {
+    let program =
+        Fixture::new("heap/narrow.c").flags(&["-m32", "-static", "-nostdlib", "-fno-pic"]);
+    let (job, folder) = (Job::start(program.command()), scratch());
+    finish(&mut attach_to(job.pid(), &folder.path().join("job.trace")))
+        .refused(&["32-bit", "64-bit"]);
+    job.finish().success();
+}
+
+#[test]
+fn go_is_seen_by_its_pages_and_exact_mode_says_that_it_is_blind() {
+    let folder = scratch();
+    let program = folder.path().join("hoard");
+    let mut build = Command::new("go");
+    build.env("GOCACHE", folder.path().join("cache")).args(["build", "-o"]).arg(&program);
+    finish(build.arg(fixture("heap/hoard.go"))).success();
+    let exact = Recording::by_attach(Command::new(&program), &[]);
+    assert!(
+        exact.text().contains("Go's allocator") && exact.json()["quality"]["blind"] == true,
+        "{}",
+        exact.text()
+    );
+    let live = Recording::by_attach(Command::new(&program), &["--mode", "auto"]).folded("live");
+    assert!(live.under(&["main.hoard"]) > 28 << 20, "{live}");
+}
+
+#[test]
+fn three_capabilities_suffice_without_root() {
+    let (mut job, folder) = (Job::start(leak().command()), scratch());
+    let (copy, output) = (folder.path().join("trace"), folder.path().join("job.trace"));
+    fs::copy(trace_path(), &copy).unwrap();
+    std::os::unix::fs::chown(folder.path(), Some(65534), None).unwrap();
+    let capabilities = "+sys_admin,+sys_ptrace,+dac_read_search";
+    let mut limited = Command::new("setpriv");
+    limited.args([
+        "--reuid=65534",
+        "--regid=65534",
+        "--clear-groups",
+        "--inh-caps",
+        capabilities,
+        "--ambient-caps",
+        capabilities,
+    ]);
+    let tracer = Process::spawn(limited.arg(copy).args(attach_to(job.pid(), &output).get_args()));
+    tracer.expect_stderr("attached");
+    job.go();
+    job.finish().success();
+    tracer.finish().success();
+    let export = finish(trace().args(["export", "--format", "folded"]).arg(output)).success();
+    Folded::parse(&export.stdout).assert_under(&["_start", "main", "lose_blocks"], 100_000);
+}
+
+#[test]
+fn a_recording_at_its_size_limit_keeps_every_total() {
+    let mut running = Job::start(scale("seconds", 3));
+    let [bounded, whole] =
+        [&["--max-size", "64K"][..], &[]].map(|flags| Tracer::attach(running.pid(), flags));
+    running.go();
+    let (bounded, whole) = (bounded.stop(), whole.stop());
+    assert!(bounded.text().contains("--max-size"), "{}", bounded.text());
+    assert!(
+        fs::metadata(bounded.path()).unwrap().len() < fs::metadata(whole.path()).unwrap().len()
+    );
+    assert_eq!(bounded.json()["heap"], whole.json()["heap"]);
+    for view in ["live", "peak", "freed"] {
+        let sorted =
+            |recording: &Recording| std::collections::BTreeSet::from_iter(recording.folded(view).0);
+        assert!(sorted(&bounded) == sorted(&whole), "{view} differs");
+    }
+}
+
+#[test]
+fn a_tracer_at_its_memory_cap_steps_down_and_says_so() {
+    let mut job = Job::start(scale("blocks", 1000));
+    let tracer = Tracer::attach(job.pid(), &["--max-memory", "1K"]);
+    assert!(tracer.expect_stderr("pages mode").contains("--max-memory"));
+    job.go();
+    assert_eq!(tracer.stop().json()["quality"]["mode"], "pages");
+    job.finish().success();
+}
