@@ -40,7 +40,7 @@ tags! {
     PageFault,
     /// [`Frames`], with the number of earlier words of the stack as `extra`.
     Frames,
-    /// [`Window`], for the thread's next `Stack` or `Code`.
+    /// [`Window`], for the thread's next `Stack` or `Code`, unless `detail` is [`REMAINS`].
     Window,
     /// [`Stack`].
     Stack,
@@ -121,6 +121,9 @@ pub type Frames = [u64; FRAME_WORDS];
 
 pub const WINDOW_BYTES: u64 = 2048;
 
+/// Marks a window that holds names for the frames of a dying JVM.
+pub const REMAINS: u16 = 1;
+
 /// An aligned piece of the job's memory.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -143,6 +146,8 @@ pub mod end {
 pub struct Stack {
     pub id: u64,
     pub space: u64,
+    /// Says which classes a JVM had, where the stack may have interpreted frames. Else zero.
+    pub epoch: u64,
     pub cursor: Cursor,
     pub native_words: u32,
     pub words: u32,

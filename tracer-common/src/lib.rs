@@ -5,6 +5,7 @@
 
 pub mod arch;
 pub mod event;
+pub mod jvm;
 pub mod kernel;
 pub mod pages;
 pub mod probe;

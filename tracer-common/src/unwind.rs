@@ -52,6 +52,12 @@ pub enum Base {
     AtBp,
     /// The frame that a signal handler returns to. All registers are in its `ucontext`.
     Signal,
+    /// In code that may be freed: the rule is kept under [`compiled_word`](crate::jvm::compiled_word).
+    Guard,
+    /// A frame of the JVM's interpreter that has made a call.
+    Interpreted,
+    /// One that was interrupted.
+    Interpreting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -97,6 +103,30 @@ impl Rule {
         self.base == base as u8
     }
 
+    /// For a frame of this size that starts by pushing `bp`.
+    pub const fn pushed(bytes: i32) -> Self {
+        Self { bp: -2, ..Self::new(Base::Sp, bytes) }
+    }
+
+    /// The two words are `number` bytes from the code, and `alive` words from that.
+    pub const fn guard(number: i32, alive: i8) -> Self {
+        Self { bp: alive, ..Self::new(Base::Guard, number) }
+    }
+
+    pub const fn saving_bx(self, bx: i8) -> Self {
+        Self { bx, ..self }
+    }
+
+    pub const fn interpreted(interrupted: bool) -> Self {
+        let base = if interrupted { Base::Interpreting } else { Base::Interpreted };
+        Self { base: base as u8, ..Self::FRAME_POINTER }
+    }
+
+    #[inline(always)]
+    pub const fn interprets(&self) -> bool {
+        self.base >= Base::Interpreted as u8
+    }
+
     /// Moves `cursor` to the calling frame.
     #[inline(always)]
     pub fn step(&self, cursor: &mut Cursor, memory: &mut impl Words) -> Step {
@@ -140,6 +170,10 @@ impl Rule {
         let return_address = memory.word(cfa - 8)?;
         cursor.pc = return_address.checked_sub(1)?;
         cursor.sp = cfa;
+        if self.interprets() {
+            // The interpreter stretches its caller's frame, and notes where that ended.
+            cursor.sp = memory.word(cfa.wrapping_sub(24))?.max(cfa);
+        }
         Some(Step::Caller)
     }
 }

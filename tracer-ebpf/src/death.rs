@@ -11,6 +11,7 @@ use tracer_common::kernel::Field;
 use tracer_common::unwind::Cursor;
 
 use crate::helpers::{copy_kernel, copy_user_text, read_kernel, read_user};
+use crate::jvm;
 use crate::maps::{self, count_lost};
 use crate::ring::{self, Record, Urgency};
 use crate::task::{Ids, Task, address_of, copy_user_registers};
@@ -116,6 +117,7 @@ fn remember(thread: &mut Thread) {
 fn snapshot(thread: &mut Thread) {
     let registers: &Registers = &thread.large.death().body.registers;
     thread.walk.start = Cursor::interrupted(registers);
+    jvm::send_remains(thread);
     thread.walk.verbatim = 1;
     let stack = stack::capture(thread);
 

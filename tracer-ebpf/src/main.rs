@@ -10,6 +10,7 @@ mod area;
 mod death;
 mod heap;
 mod helpers;
+mod jvm;
 mod lifecycle;
 mod loader;
 mod maps;

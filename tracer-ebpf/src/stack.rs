@@ -8,11 +8,13 @@ use tracer_common::arch::RED_ZONE_BYTES;
 use tracer_common::event::{
     self, FRAME_WORDS, Frames, LAST_STACK, NO_STACK, Tag, WINDOW_BYTES, end,
 };
+use tracer_common::jvm::{compiled_word, interpreted_word};
 use tracer_common::kernel::Field;
 use tracer_common::mix;
-use tracer_common::unwind::{Cursor, MAX_NATIVE_FRAMES, Rule, Step, rule_key};
+use tracer_common::unwind::{Base, Cursor, MAX_NATIVE_FRAMES, Rule, Step, rule_key};
 
-use crate::helpers::{Body, opaque, repeat};
+use crate::helpers::{Body, opaque, read_user, repeat};
+use crate::jvm;
 use crate::maps::{self, RULES};
 use crate::python;
 use crate::ring::{self, Record, Urgency};
@@ -43,6 +45,16 @@ pub struct Walk {
     frames: Record<Frames>,
 }
 
+impl Walk {
+    /// Room that is free between walks.
+    #[inline(always)]
+    pub fn scratch<const N: usize>(&mut self) -> &mut [u64; N] {
+        const { assert!(N <= FRAME_WORDS) };
+        // SAFETY: the array is at least that long.
+        unsafe { &mut *self.frames.body.as_mut_ptr().cast() }
+    }
+}
+
 /// The id of the stack at `thread.walk.start`, which the collector has by the time this returns.
 #[inline(always)]
 pub fn capture(thread: &mut Thread) -> u64 {
@@ -67,6 +79,7 @@ impl Body<Thread> for Pass {
         walk.stack.body.id = walk.stack.body.space;
         walk.stack.body.cursor = walk.start;
         walk.stack.body.words = 0;
+        walk.stack.body.epoch = 0;
         walk.stack.body.native_end = end::RESUME;
         if walk.verbatim == 0 {
             walk.stack.body.native_end = end::CUT;
@@ -74,6 +87,10 @@ impl Body<Thread> for Pass {
         }
 
         let stack = &mut thread.walk.stack.body;
+        if stack.epoch != 0 || stack.native_end == end::RESUME {
+            stack.epoch = jvm::epoch(thread.ids.pid);
+            stack.id = mix(stack.id, stack.epoch);
+        }
         stack.native_words = stack.words;
         stack.python_end = end::ROOT;
         if thread.walk.evaluates != 0 || stack.native_end != end::ROOT {
@@ -97,12 +114,26 @@ struct NativeFrame;
 impl Body<Thread> for NativeFrame {
     #[inline(always)]
     fn run(thread: &mut Thread) -> bool {
-        let pc = thread.walk.stack.body.cursor.pc;
-        let Some(rule) = find_rule(rule_key(thread.walk.stack.body.space, pc)) else {
+        let mut word = thread.walk.stack.body.cursor.pc;
+        let mut found = find_rule(rule_key(thread.walk.stack.body.space, word));
+        if let Some(guard) = found.filter(|rule| rule.is(Base::Guard)) {
+            word = compiled_word(guard, word, read_user);
+            let stack = &thread.walk.stack.body;
+            found = find_rule(rule_key(stack.space, word));
+            if found.is_none() {
+                // Other code is here now, and the collector will replace the guard.
+                maps::uncache(rule_key(stack.space, stack.cursor.pc));
+            }
+        }
+        let Some(rule) = found else {
             thread.walk.stack.body.native_end = end::RESUME;
             return false;
         };
-        push(thread, pc);
+        if rule.interprets() {
+            word = interpreted_word(rule, &thread.walk.stack.body.cursor, &mut thread.memory);
+            thread.walk.stack.body.epoch = 1;
+        }
+        push(thread, word);
         thread.walk.evaluates |= u32::from(rule.evaluates);
         let step = rule.step(&mut thread.walk.stack.body.cursor, &mut thread.memory);
         if step == Step::Root {
@@ -177,7 +208,7 @@ fn finish(thread: &mut Thread) {
 /// From the cursor to the top of its stack; and if that is a signal handler's own, the one that
 /// the handler interrupted.
 #[inline(never)]
-fn choose_stack_ranges(thread: &mut Thread) {
+pub fn choose_stack_ranges(thread: &mut Thread) {
     let task = Task::current();
     let mut sp = thread.walk.stack.body.cursor.sp;
     thread.walk.ranges = [[0; 2]; 4];

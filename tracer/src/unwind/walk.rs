@@ -6,7 +6,8 @@ use crate::model::Memory;
 
 #[derive(Debug, Default)]
 pub struct Walked {
-    /// An address inside the current instruction of each frame, innermost first.
+    /// A word for each frame, innermost first: an address inside its current instruction, or for
+    /// Java code a [`Word`](tracer_common::jvm::Word).
     pub frames: Vec<u64>,
     /// Whether the last frame is the thread's first.
     pub whole: bool,
@@ -17,19 +18,21 @@ pub struct Walked {
 
 /// Continues a walk that has found `frames` so far and stands at `cursor`.
 ///
-/// `rule_at` gives `None` for an address that is not code. Where a thread was interrupted at such
-/// an address, a call has just sent it there, so the caller is on top of the stack.
+/// `frame_at` is told whether the frame was interrupted, and gives its rule and its word, or `None`
+/// for an address that is not code. Where a thread was interrupted at such an address, a call has
+/// just sent it there, so the caller is on top of the stack.
 pub fn walk(
     frames: Vec<u64>,
     mut cursor: Cursor,
     mut memory: &dyn Memory,
-    mut rule_at: impl FnMut(u64) -> Option<Rule>,
+    mut frame_at: impl FnMut(&Cursor, bool) -> Option<(Rule, u64)>,
 ) -> Walked {
     let mut interrupted = frames.is_empty();
     let mut walked = Walked { frames, ..Walked::default() };
     while walked.frames.len() < MAX_NATIVE_FRAMES as usize {
-        let Some(rule) = rule_at(cursor.pc).or(interrupted.then_some(Rule::ENTRY)) else { break };
-        walked.frames.push(cursor.pc);
+        let stray = interrupted.then_some((Rule::ENTRY, cursor.pc));
+        let Some((rule, word)) = frame_at(&cursor, interrupted).or(stray) else { break };
+        walked.frames.push(word);
         interrupted = rule.is(Base::Signal);
         if interrupted {
             walked.interruptions.push((walked.frames.len(), cursor.sp));

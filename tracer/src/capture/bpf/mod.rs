@@ -5,6 +5,7 @@
 
 mod btf;
 mod counters;
+mod jvm;
 mod samplers;
 mod syscalls;
 mod uprobes;

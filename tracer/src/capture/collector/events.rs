@@ -1,7 +1,7 @@
 //! Sending each record of the ring to the code that it is for.
 
 use bytemuck::Pod;
-use tracer_common::event::{Farewell, Header, LAST_STACK, Name, Pair, Tag};
+use tracer_common::event::{Farewell, Header, LAST_STACK, Name, Pair, REMAINS, Tag};
 
 use super::Collector;
 use crate::capture::incident::{Stilled, text};
@@ -35,6 +35,7 @@ impl Collector {
             }
             Tag::PageFault => tracee.on_page_fault(shared, header, view(body)?),
             Tag::Frames => tracee.on_frames(header, view(body)?),
+            Tag::Window if header.detail == REMAINS => tracee.stacks.java.on_remains(view(body)?),
             Tag::Window => tracee.on_window(tid, view(body)?),
             Tag::Stack => {
                 tracee.on_stack(shared, tid, view(body)?);

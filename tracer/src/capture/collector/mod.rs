@@ -217,6 +217,10 @@ impl Collector {
     /// What is done once a second or so, when the ring is empty.
     fn keep_house(&mut self, now: Nanos) {
         self.watch_for_hang(now);
+        for tracee in self.tracees.values_mut() {
+            tracee.watch_for_jvm(&mut self.shared);
+            tracee.poll_perf_map(&mut self.shared);
+        }
         if now < self.housekeeping_due {
             return;
         }

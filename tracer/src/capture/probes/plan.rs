@@ -18,6 +18,7 @@ use crate::capture::bpf::Uprobe;
 use crate::capture::catalog::{Catalog, Function};
 use crate::capture::heap::Pool;
 use crate::model::{Kind, KindClass};
+use crate::runtime::jvm;
 use crate::runtime::python::{self, Build, Unsupported};
 use crate::sys::files::Root;
 
@@ -55,6 +56,7 @@ pub struct Plan {
     /// An allocator that it has but that cannot be probed.
     pub hidden_allocator: Option<&'static str>,
     pub python: Option<Result<Arc<Build>, Unsupported>>,
+    pub jvm: Option<jvm::Exports>,
     /// The heads of the lists in which `trace_op.h` keeps each thread's open ops.
     pub registries: BTreeSet<u64>,
     pub abort_message: Option<u64>,
@@ -99,6 +101,7 @@ impl Inspector {
         spans::patterns(&wanted.spans).iter().for_each(|pattern| patterns.add(pattern));
         missing.extend(wanted.spans.iter().cloned());
         python::SYMBOLS.iter().chain(&LOADER_SYMBOLS).for_each(|name| patterns.add(name));
+        jvm::symbols().iter().for_each(|name| patterns.add(name));
         for allocator in ALLOCATORS {
             allocator.signs.iter().for_each(|sign| patterns.add(sign));
             allocator.functions().iter().for_each(|(_, symbol, _)| patterns.add(symbol));
@@ -149,6 +152,7 @@ impl Inspector {
             python: Build::detect(&binary, &symbols)
                 .filter(|_| !self.wanted.native_only)
                 .map(|build| build.map(Arc::new)),
+            jvm: jvm::Exports::detect(&symbols),
             registries: BTreeSet::new(),
             abort_message: symbols.get("__abort_msg").map(|symbol| symbol.address),
             binary,

@@ -13,6 +13,7 @@ use crate::binary::Binary;
 use crate::capture::Shared;
 use crate::capture::probes::Plan;
 use crate::model::{Memory, Severity};
+use crate::runtime::jvm::Exports;
 use crate::runtime::python::Interpreter;
 use crate::sys::files::{self, Root};
 use crate::sys::memory::LiveMemory;
@@ -25,6 +26,8 @@ pub struct CodeMap {
     /// Executable memory that is no binary's: a JIT compiler's.
     pub generated: Vec<Range<u64>>,
     pub python: Option<Interpreter>,
+    /// A JVM's library, and its bias.
+    pub jvm: Option<(Exports, u64)>,
     /// Modules have come or gone since the probes were last looked at.
     pub changed: bool,
     /// The loader has reported its list.
@@ -56,6 +59,7 @@ impl CodeMap {
             space: AddressSpace::default(),
             generated: Vec::new(),
             python: None,
+            jvm: None,
             changed: true,
             has_listed: false,
             plans: FxHashMap::default(),
@@ -75,6 +79,10 @@ impl CodeMap {
         self.space.modules().map(|module| (module, self.plan(module)))
     }
 
+    pub fn root(&self) -> Option<&Root> {
+        self.root.as_deref()
+    }
+
     pub fn is_generated(&self, address: u64) -> bool {
         self.generated.iter().any(|range| range.contains(&address))
     }
@@ -89,6 +97,7 @@ impl CodeMap {
         if let Some(Ok(build)) = &plan.python {
             self.python.get_or_insert_with(|| Interpreter { build: build.clone(), bias });
         }
+        self.jvm = self.jvm.or(plan.jvm.map(|exports| (exports, bias)));
         self.plans.insert(key(&plan.binary), plan);
         self.changed = true;
         self.space.insert(module)

@@ -2,6 +2,8 @@
 
 mod allocations;
 mod code_map;
+mod java;
+mod jit;
 mod ops;
 mod pages;
 mod probing;
@@ -86,7 +88,7 @@ impl Tracee {
             proc,
             identity,
             code: CodeMap::new(&proc),
-            stacks: Stacks::default(),
+            stacks: Stacks::new(&proc),
             threads: Threads::default(),
             heap: ProcessHeap::new(shared.options.free_stacks),
             timing: Timing::default(),
@@ -153,6 +155,9 @@ impl Tracee {
         self.stacks.forget_rules(&mut shared.kernel, self.identity.space);
         if let Some(probes) = self.probes.take() {
             probes.detach(&shared.kernel);
+        }
+        if self.code.jvm.is_some() {
+            shared.kernel.remove_jvm(self.identity.image);
         }
         shared.kernel.dismiss(self.record.pid, self.identity.image);
         if let Some(ending) = ending {

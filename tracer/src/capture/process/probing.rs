@@ -123,6 +123,7 @@ impl Tracee {
                 shared.catalog.note(Severity::Info, text);
             }
         }
+        self.watch_for_jvm(shared);
         if added.iter().any(|plan| !plan.registries.is_empty()) || !shared.options.probes {
             self.read_open_ops(shared);
         }
@@ -287,7 +288,8 @@ impl Tracee {
                 shared.catalog.note(severity, text);
             }
         }
-        let runtimes = Vec::from_iter(self.code.python.iter().map(|python| python.build.name()));
+        let runtimes = self.code.python.iter().map(|python| python.build.name());
+        let runtimes = Vec::from_iter(runtimes.chain(self.stacks.java.name()));
         if self.record.runtimes != runtimes {
             self.record.runtimes = runtimes;
             self.publish(shared);

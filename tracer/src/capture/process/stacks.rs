@@ -8,12 +8,15 @@ use tracer_common::unwind::{Cursor, Rule, rule_key};
 
 use super::Tracee;
 use super::code_map::Scan;
+use super::java::Java;
+use super::jit::Jit;
 use crate::capture::Shared;
 use crate::capture::bpf::Kernel;
 use crate::capture::catalog::{Catalog, LocationId};
 use crate::model::{Frame, Memory, Nanos, StackId};
 use crate::runtime::python::{Code, Mixed, PythonFrame, interleave};
 use crate::sys::host;
+use crate::sys::process::Proc;
 use crate::unwind::{self, MemoryCopy, Walked};
 
 /// The mappings are read for an unknown address no more often than this.
@@ -27,6 +30,8 @@ pub struct Captured {
     pub native: Walked,
     pub python: Vec<PythonFrame>,
     pub python_cut: bool,
+    /// See [`event::Stack::epoch`].
+    pub epoch: u64,
     /// What was copied of the thread's stack.
     pub memory: MemoryCopy,
 }
@@ -45,15 +50,21 @@ pub struct Stacks {
     /// By the kernel's ids: of this space, and of the one before, which events in flight may use.
     known: [FxHashMap<u64, StackId>; 2],
     /// Those that the kernel has for this space.
-    rules: FxHashMap<u64, Rule>,
+    pub(super) rules: FxHashMap<u64, Rule>,
     codes: FxHashMap<u64, Code>,
     python_locations: FxHashMap<(u64, i32), Option<LocationId>>,
     /// The ids of the code objects that were read for one snapshot.
     passing: FxHashSet<u64>,
     last_scan: Nanos,
+    pub java: Java,
+    pub(super) jit: Jit,
 }
 
 impl Stacks {
+    pub fn new(proc: &Proc) -> Self {
+        Self { jit: Jit::new(proc), ..Self::default() }
+    }
+
     /// How many frames the stack with the kernel's `id` has. One that came as a copy costs more
     /// than any that the kernel walks.
     pub fn depth(&self, catalog: &Catalog, id: u64) -> u32 {
@@ -126,6 +137,7 @@ impl Tracee {
             native,
             python: python.collect(),
             python_cut: stack.python_end != end::ROOT,
+            epoch: stack.epoch,
             memory,
         };
         if shared.catalog.full && stack.id != LAST_STACK {
@@ -161,7 +173,16 @@ impl Tracee {
         cursor: Cursor,
         memory: &dyn Memory,
     ) -> Walked {
-        unwind::walk(frames, cursor, memory, |pc| self.rule_at(shared, pc))
+        unwind::walk(frames, cursor, memory, |cursor, interrupted| {
+            let pc = cursor.pc;
+            if self.code.jvm.is_some() && self.code.space.find(pc).is_none() {
+                self.find_jvm(shared);
+                if self.stacks.java.has_code_at(pc) {
+                    return self.java_frame(shared, cursor, interrupted, memory);
+                }
+            }
+            Some((self.rule_at(shared, pc)?, pc))
+        })
     }
 
     /// The rule of a code address. The kernel gets it too.
@@ -185,9 +206,10 @@ impl Tracee {
         Some(rule)
     }
 
-    fn find_rule(&self, pc: u64) -> Option<Rule> {
+    fn find_rule(&mut self, pc: u64) -> Option<Rule> {
         let Some(module) = self.code.space.find(pc) else {
-            return self.code.is_generated(pc).then_some(Rule::FRAME_POINTER);
+            return (self.code.is_generated(pc) || self.is_jit_code(pc))
+                .then_some(Rule::FRAME_POINTER);
         };
         let address = module.elf_address(pc);
         module.binary.code(&(address..address.saturating_add(1)))?;
@@ -204,11 +226,21 @@ impl Tracee {
         let whole = captured.native.whole && !captured.python_cut;
         let mixed =
             interleave(&captured.native.frames, &captured.python, whole, |pc| self.evaluates(pc));
-        let locate = |frame| match frame {
-            Mixed::Native(pc) => Some(self.native_location(shared, pc)),
-            Mixed::Python(frame) => self.python_location(shared, frame),
-        };
-        let locations: Vec<LocationId> = mixed.into_iter().filter_map(locate).collect();
+        let mut locations = Vec::with_capacity(mixed.len());
+        for frame in mixed {
+            match frame {
+                Mixed::Native(word) => {
+                    match self.stacks.java.locate(shared, word, captured.epoch) {
+                        Some(java) => locations.extend(java),
+                        None => {
+                            self.note_shown(word);
+                            locations.push(self.native_location(shared, word));
+                        }
+                    }
+                }
+                Mixed::Python(frame) => locations.extend(self.python_location(shared, frame)),
+            }
+        }
         shared.catalog.stack(&locations, whole)
     }
 
@@ -219,7 +251,7 @@ impl Tracee {
                 module.elf_address(pc),
                 self.code.plan(module).python.is_some(),
             ),
-            None => shared.catalog.named(Frame { offset: pc, ..Frame::default() }),
+            None => shared.catalog.named(self.stacks.jit.frame(pc)),
         }
     }
 
