@@ -36,13 +36,14 @@ pub struct Fixture {
     source: PathBuf,
     output: String,
     flags: Vec<String>,
+    musl: bool,
 }
 
 impl Fixture {
     pub fn new(name: impl AsRef<Path>) -> Self {
         let source = fixture(name);
         let output = source.file_stem().expect("a file").to_string_lossy().into_owned();
-        Self { source, output, flags: Vec::new() }
+        Self { source, output, flags: Vec::new(), musl: false }
     }
 
     /// Adds compiler flags. They follow the source, so libraries can be among them.
@@ -54,6 +55,11 @@ impl Fixture {
     /// Builds a C or C++ shared library with this file name instead of a program.
     pub fn library(self, file_name: &str) -> Self {
         Self { output: file_name.to_owned(), ..self }.flags(&["-shared", "-fPIC"])
+    }
+
+    /// Builds a C program against musl instead of glibc.
+    pub fn musl(self) -> Self {
+        Self { musl: true, ..self }
     }
 
     pub fn command(&self) -> Command {
@@ -80,6 +86,7 @@ impl Fixture {
 
     fn compiler(&self) -> Command {
         let (program, standard) = match self.source.extension().and_then(|end| end.to_str()) {
+            Some("c") if self.musl => ("musl-gcc", "-std=gnu17"),
             Some("c") => ("gcc", "-std=gnu17"),
             Some("cpp") => ("g++", "-std=gnu++17"),
             Some("rs") => {

@@ -12,6 +12,7 @@
 mod cache;
 mod fixture;
 mod folded;
+mod java;
 mod job;
 mod places;
 mod process;
@@ -24,6 +25,7 @@ pub use rustix::process::Signal;
 pub use cache::cache_dir;
 pub use fixture::{Fixture, fixture, scenario, tagged_line};
 pub use folded::{Folded, names, passes_through};
+pub use java::{JDKS, java};
 pub use job::Job;
 pub use places::{
     PYTHON_VERSIONS, case, python, python_path, repository, scratch, trace, trace_path,

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Process, Recording, Signal, scratch, trace};
+use crate::{Folded, Process, Recording, Signal, finish, scratch, trace, wait_until};
 
 pub(crate) const FILE_NAME: &str = "job.trace";
 
@@ -49,6 +49,32 @@ impl Tracer {
     /// The file that it is writing.
     pub fn path(&self) -> PathBuf {
         self.folder.path().join(FILE_NAME)
+    }
+
+    /// The folded stacks of what it has written so far.
+    pub fn so_far(&self, flags: &[&str]) -> Folded {
+        let mut export = trace();
+        export.arg("export").arg(self.path()).args(["--format", "folded"]).args(flags);
+        Folded::parse(&finish(&mut export).stdout)
+    }
+
+    /// `trace report --json` of what it has written so far, or null.
+    pub fn report_so_far(&self) -> serde_json::Value {
+        let report = finish(trace().args(["report", "--json"]).arg(self.path()));
+        serde_json::from_str(&report.stdout).unwrap_or_default()
+    }
+
+    /// Returns once the probes are live in a process that runs a program whose name has this start.
+    #[track_caller]
+    pub fn await_process(&self, pid: u32, name: &str) {
+        wait_until(&format!("process {pid} is traced"), || {
+            let report = self.report_so_far();
+            report["processes"].as_array().into_iter().flatten().any(|process| {
+                process["pid"] == pid
+                    && process["name"].as_str().is_some_and(|own| own.starts_with(name))
+                    && process["unseen_seconds"].as_f64() > Some(0.0)
+            })
+        });
     }
 
     /// Presses Ctrl-C, and asserts that it ends well.

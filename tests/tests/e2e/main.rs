@@ -1,18 +1,24 @@
 //! The end-to-end tests: one binary, since each costs a link, with a module for each topic.
 
+mod allocators;
 mod cases;
 mod commands;
+mod containers;
 mod crashes;
+mod declared;
 mod dumps;
 mod faults;
 mod growth;
 mod guest;
 mod harness;
 mod heap;
+mod java;
+mod jit;
 mod mappings;
 mod markers;
 mod modes;
 mod ops;
+mod processes;
 mod python;
 mod spans;
 mod stacks;
