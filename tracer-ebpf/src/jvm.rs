@@ -47,6 +47,8 @@ pub fn epoch(pid: u32) -> u64 {
 #[repr(C)]
 struct Search {
     image: u64,
+    /// Of this thread's claims. What another thread has claimed may not have been sent yet.
+    salt: u64,
     /// Ranges to send.
     queue: [[u64; 2]; QUEUE],
     queued: u64,
@@ -74,10 +76,10 @@ impl Search {
         self.queued += 1;
     }
 
-    /// Whether no thread of the process has dealt with the structure at `address`.
+    /// Whether this thread has yet to deal with the structure at `address`.
     #[inline(always)]
     fn claims(&self, address: u64) -> bool {
-        let key = mix(!self.image, address);
+        let key = mix(self.salt, address);
         let new = !maps::was_sent(key);
         if new {
             maps::mark_sent(key);
@@ -97,11 +99,9 @@ pub fn send_remains(thread: &mut Thread) {
     thread.memory.window.header = ring::header(Tag::Window, thread.ids);
     thread.memory.window.header.detail = REMAINS;
     let ([start, end], pc) = (thread.walk.ranges[0], thread.walk.start.pc);
-    // Threads that die together must not wait for each other's claims to be sent.
-    let image = [image, thread.ids.tid.into()];
-    thread.walk.ranges[0] = image;
+    let salt = mix(!image, thread.ids.tid.into());
     let search = Search::of(thread);
-    (search.image, search.queued, search.segment) = (mix(image[0], image[1]), 0, 0);
+    (search.image, search.salt, search.queued, search.segment) = (image, salt, 0, 0);
     (search.metadata, search.stack) = ([0; 2], [start & !7, end]);
     consider(search, layout, pc);
     repeat::<_, Advance>(MAX_STEPS, thread);
@@ -112,7 +112,7 @@ struct Advance;
 impl Body<Thread> for Advance {
     #[inline(always)]
     fn run(thread: &mut Thread) -> bool {
-        let Some(layout) = layout(thread.walk.ranges[0][0]) else { return false };
+        let Some(layout) = layout(Search::of(thread).image) else { return false };
         let search = Search::of(thread);
         if search.queued != 0 {
             return send_window(thread);
@@ -137,13 +137,12 @@ impl Body<Thread> for Advance {
 
 #[inline(always)]
 fn send_window(thread: &mut Thread) -> bool {
-    let image = thread.walk.ranges[0][0];
     let search = Search::of(thread);
     let range = &mut search.queue[opaque(search.queued - 1) as usize % QUEUE];
     let start = range[0] & !(WINDOW_BYTES - 1);
     range[0] = start.saturating_add(WINDOW_BYTES);
     search.queued -= u64::from(range[0] >= range[1]);
-    let key = mix(image, start);
+    let key = mix(!search.image, start);
     if !maps::was_sent(key) && thread.memory.load(start) {
         // The stacks themselves matter more.
         if ring::is_crowded() || !thread.memory.window.try_send(Urgency::Later) {

@@ -137,15 +137,44 @@ fn polars_storage_leaks_in_its_own_jemalloc() {
 #[test]
 fn multidict_istr_leaks_in_pymalloc() {
     let small = |environment| {
-        let recording = Recording::by_attach(case(environment, 3000), &["--pymalloc"]);
+        // Debian's build is stripped, and has pymalloc inlined.
+        let (packages, mut job) = (python_path(environment), python("system"));
+        job.env("PYTHONPATH", packages.with_file_name("../lib/python3.11/site-packages"));
+        job.args(case(environment, 3000).get_args());
+        let recording = Recording::by_attach(job, &["--pymalloc"]);
         assert_eq!(kind(&recording, "pymalloc")["in_total"], false);
         recording.folded_with("live", &["--kind", "pymalloc", "--frames", "all"])
     };
     let live = small("multidict_istr");
-    let blamed = live.under(&["step", "_ci_key_to_ident", "unicode_lower"]);
+    let blamed = live.under(&["step", "_ci_key_to_ident"]);
     assert!((3000 * 56..3000 * 62).contains(&blamed), "{blamed} bytes in\n{live}");
     assert!(blamed * 10 > live.total() * 9, "{live}");
     assert!(small("multidict_istr-fixed").under(&["step"]) < blamed / 20);
+}
+
+#[test]
+fn pymalloc_is_counted_exactly_or_said_to_be_unseen() {
+    let script = "import sys\nkept = [None] * 200\n\
+        def leak():\n for i in range(200): kept[i] = bytes(300); bytes(400)\n\
+        print('ready', flush=True); input(); leak(); print('done', flush=True); sys.stdin.readline()";
+    let mut counted = Vec::new();
+    for version in PYTHON_VERSIONS {
+        let recording = Recording::by_attach(python(version).args(["-c", script]), &["--pymalloc"]);
+        let mut live = recording.folded("live").under(&["leak"]);
+        if recording.text().contains("PYTHONMALLOC=malloc") {
+            assert!(!recording.json()["kinds"].to_string().contains("pymalloc"), "{version}");
+            let mut job = python(version);
+            job.env("PYTHONMALLOC", "malloc").args(["-c", script]);
+            live = Recording::by_attach(job, &[]).folded("live").under(&["leak"]);
+        } else {
+            live += recording.folded_with("live", &["--kind", "pymalloc"]).under(&["leak"]);
+            counted.push(version);
+        }
+        // The interpreter keeps a few objects for reuse.
+        assert!((200 * 333..200 * 333 + 1000).contains(&live), "{version}: {live}");
+    }
+    assert!(counted.contains(&"system"), "{counted:?}");
+    eprintln!("counted: {counted:?}");
 }
 
 #[test]

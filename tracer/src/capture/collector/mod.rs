@@ -218,6 +218,7 @@ impl Collector {
     fn keep_house(&mut self, now: Nanos) {
         self.watch_for_hang(now);
         for tracee in self.tracees.values_mut() {
+            tracee.keep_detours(&mut self.shared);
             tracee.watch_for_jvm(&mut self.shared);
             tracee.poll_perf_map(&mut self.shared);
         }

@@ -114,34 +114,18 @@ const MAPPINGS: &[Row] = &[
 /// Above this pymalloc calls `malloc`.
 const SMALL: Sizes = Sizes::UpTo(512);
 
+/// pymalloc's own functions, which take a context first. `pymalloc::find` supplies their symbols.
 const PYMALLOC: &[Row] = &[
-    ("PyObject_Free", &["PyObject_Free", "PyMem_Free"], FREE),
-    ("PyObject_Realloc", &["PyObject_Realloc", "PyMem_Realloc"], REALLOC.with(SMALL)),
-    ("PyObject_Malloc", &["PyObject_Malloc", "PyMem_Malloc"], MALLOC.with(SMALL)),
-    ("PyObject_Calloc", &["PyObject_Calloc", "PyMem_Calloc"], CALLOC.with(SMALL)),
-];
-
-/// pymalloc's own functions, which take a context first. An optimised build inlines the public
-/// ones into their callers, but reaches these through a table.
-const PYMALLOC_INNER: &[Row] = &[
-    (
-        "PyObject_Free",
-        &["_PyObject_Free", "_PyObject_Free.lto*"],
-        Shape::new(Role::Release, [Some(1), None, None, None]),
-    ),
+    ("PyObject_Free", &["_PyObject_Free"], Shape::new(Role::Release, [Some(1), None, None, None])),
     (
         "PyObject_Realloc",
-        &["_PyObject_Realloc", "_PyObject_Realloc.lto*"],
+        &["_PyObject_Realloc"],
         Shape::new(Role::Allocate, [Some(1), Some(2), None, None]).with(SMALL),
     ),
-    (
-        "PyObject_Malloc",
-        &["_PyObject_Malloc", "_PyObject_Malloc.lto*"],
-        Shape::sized(1).with(SMALL),
-    ),
+    ("PyObject_Malloc", &["_PyObject_Malloc"], Shape::sized(1).with(SMALL)),
     (
         "PyObject_Calloc",
-        &["_PyObject_Calloc", "_PyObject_Calloc.lto*"],
+        &["_PyObject_Calloc"],
         Shape::new(Role::Allocate, [None, Some(2), Some(1), None]).with(SMALL),
     ),
 ];
@@ -191,8 +175,6 @@ pub struct Allocator {
     pub family: &'static str,
     /// A binary has the allocator if it defines one of these.
     pub signs: &'static [&'static str],
-    /// It is passed over in a binary that has an earlier row of the same group.
-    pub group: Option<&'static str>,
     pub prefixes: &'static [&'static str],
     pub tables: &'static [&'static [Row]],
     /// Too costly to probe unless it is asked for.
@@ -206,7 +188,6 @@ const HEAP: Allocator = Allocator {
     class: KindClass::Heap,
     family: HEAP_FAMILY,
     signs: &["malloc"],
-    group: None,
     prefixes: &[""],
     tables: &[STANDARD],
     on_request: false,
@@ -218,15 +199,6 @@ const CUDA: Allocator = Allocator {
     family: "cuda",
     signs: &["cudaMalloc", "cuMemAlloc_v2"],
     tables: &[CUDA_DEVICE],
-    ..HEAP
-};
-
-const PYTHON: Allocator = Allocator {
-    kind: "pymalloc",
-    class: KindClass::Carved,
-    family: "pymalloc",
-    group: Some("pymalloc"),
-    on_request: true,
     ..HEAP
 };
 
@@ -270,11 +242,14 @@ pub const ALLOCATORS: &[Allocator] = &[
         ..HEAP
     },
     Allocator {
-        signs: &["_PyObject_Malloc", "_PyObject_Malloc.lto*"],
-        tables: &[PYMALLOC_INNER],
-        ..PYTHON
+        kind: "pymalloc",
+        class: KindClass::Carved,
+        family: "pymalloc",
+        signs: &["_PyObject_Malloc"],
+        tables: &[PYMALLOC],
+        on_request: true,
+        ..HEAP
     },
-    Allocator { signs: &["PyObject_Malloc"], tables: &[PYMALLOC], ..PYTHON },
     CUDA,
     Allocator { kind: "cuda-managed", tables: &[CUDA_MANAGED], ..CUDA },
     Allocator { kind: "cuda-pinned", class: KindClass::Carved, tables: &[CUDA_PINNED], ..CUDA },

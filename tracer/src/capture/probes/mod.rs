@@ -5,8 +5,10 @@ mod attached;
 mod declared;
 mod names;
 mod plan;
+mod pymalloc;
 mod spans;
 
 pub use attached::Attached;
 pub use declared::{DeclaredAllocator, OpMarker};
 pub use plan::{Inspector, Plan, Wanted};
+pub use pymalloc::{Detour, Pymalloc};

@@ -12,6 +12,7 @@ use tracer_common::probe::{Cookie, Place, Role};
 use super::allocators::{ALLOCATORS, FINGERPRINTS, HEAP_FAMILY, Shape};
 use super::declared::{DeclaredAllocator, OpMarker};
 use super::names::{Patterns, matching, spellings};
+use super::pymalloc::{self, Pymalloc};
 use super::spans;
 use crate::binary::{Binary, Needs, Symbol, Symbols};
 use crate::capture::bpf::Uprobe;
@@ -56,6 +57,8 @@ pub struct Plan {
     /// An allocator that it has but that cannot be probed.
     pub hidden_allocator: Option<&'static str>,
     pub python: Option<Result<Arc<Build>, Unsupported>>,
+    /// Only if it was asked for.
+    pub pymalloc: Option<Pymalloc>,
     pub jvm: Option<jvm::Exports>,
     /// The heads of the lists in which `trace_op.h` keeps each thread's open ops.
     pub registries: BTreeSet<u64>,
@@ -101,7 +104,7 @@ impl Inspector {
         spans::patterns(&wanted.spans).iter().for_each(|pattern| patterns.add(pattern));
         missing.extend(wanted.spans.iter().cloned());
         python::SYMBOLS.iter().chain(&LOADER_SYMBOLS).for_each(|name| patterns.add(name));
-        jvm::symbols().iter().for_each(|name| patterns.add(name));
+        jvm::symbols().iter().chain(&pymalloc::READERS).for_each(|name| patterns.add(name));
         for allocator in ALLOCATORS {
             allocator.signs.iter().for_each(|sign| patterns.add(sign));
             allocator.functions().iter().for_each(|(_, symbol, _)| patterns.add(symbol));
@@ -140,7 +143,8 @@ impl Inspector {
     }
 
     fn plan(&mut self, binary: Arc<Binary>, catalog: &mut Catalog) -> Plan {
-        let symbols = self.patterns.find_in(&binary);
+        let mut symbols = self.patterns.find_in(&binary);
+        let pymalloc = self.wanted.pymalloc.then(|| pymalloc::find(&binary, &mut symbols));
         let mut plan = Plan {
             heap_probes: Vec::new(),
             loader_probe: loader_probe(&binary, &symbols),
@@ -152,6 +156,7 @@ impl Inspector {
             python: Build::detect(&binary, &symbols)
                 .filter(|_| !self.wanted.native_only)
                 .map(|build| build.map(Arc::new)),
+            pymalloc: pymalloc.flatten(),
             jvm: jvm::Exports::detect(&symbols),
             registries: BTreeSet::new(),
             abort_message: symbols.get("__abort_msg").map(|symbol| symbol.address),
@@ -195,16 +200,11 @@ impl Inspector {
 
     fn add_allocators(&mut self, plan: &mut Plan, symbols: &Symbols, catalog: &mut Catalog) {
         let mut found: Vec<(Symbol, Shape, Function)> = Vec::new();
-        let mut groups = Vec::new();
         for allocator in ALLOCATORS {
             let present = allocator.signs.iter().any(|sign| !matching(symbols, sign).is_empty());
-            if !present
-                || (allocator.on_request && !self.wanted.pymalloc)
-                || allocator.group.is_some_and(|group| groups.contains(&group))
-            {
+            if !present || (allocator.on_request && !self.wanted.pymalloc) {
                 continue;
             }
-            groups.extend(allocator.group);
             let pool = self.pool(allocator.class, allocator.family);
             for (name, pattern, shape) in allocator.functions() {
                 let function = describe(name, allocator.kind, allocator.class, pool, shape);

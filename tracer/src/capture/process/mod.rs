@@ -2,6 +2,7 @@
 
 mod allocations;
 mod code_map;
+mod detours;
 mod java;
 mod jit;
 mod ops;
@@ -156,6 +157,7 @@ impl Tracee {
         if let Some(probes) = self.probes.take() {
             probes.detach(&shared.kernel);
         }
+        self.set_detours(shared, false);
         if self.code.jvm.is_some() {
             shared.kernel.remove_jvm(self.identity.image);
         }

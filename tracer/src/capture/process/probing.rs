@@ -107,6 +107,7 @@ impl Tracee {
         }
         // What a new process or program misses is in its `unseen`.
         let was_running = self.settings.generation != 0 && self.code.has_listed;
+        self.keep_detours(shared);
         let mut probes = self
             .probes
             .take()

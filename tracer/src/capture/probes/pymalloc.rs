@@ -1,0 +1,81 @@
+//! Finding pymalloc's functions, and making an optimised CPython call them.
+//!
+//! CPython reaches its allocators through tables. A profile-guided build has copies of pymalloc
+//! inlined in hundreds of places, each behind a test of whether the table still holds pymalloc.
+//! An entry that points at the `nop` before the function fails that test and does the same work.
+
+use iced_x86::{Instruction, Mnemonic};
+
+use crate::binary::{Binary, Symbol, Symbols};
+
+/// In the order of `PyMemAllocatorEx`.
+const FUNCTIONS: [&str; 4] =
+    ["_PyObject_Malloc", "_PyObject_Calloc", "_PyObject_Realloc", "_PyObject_Free"];
+/// Each starts by reading the first function of one table.
+pub const READERS: [&str; 2] = ["PyObject_Malloc", "PyMem_Malloc"];
+const LONGEST_NOP: u64 = 15;
+
+/// An entry of a table, by ELF addresses. `function` and `nop` differ only in their lowest byte, so
+/// a running thread sees one or the other, never a mixture.
+#[derive(Clone, Copy, Debug)]
+pub struct Detour {
+    pub slot: u64,
+    pub function: u64,
+    pub nop: u64,
+}
+
+pub enum Pymalloc {
+    /// Every call passes through its functions once these, if any, are made.
+    Reachable(Vec<Detour>),
+    Inlined,
+}
+
+/// Adds pymalloc's functions to `symbols`, stripped or not, if probes on them can see every call.
+/// Otherwise it takes them out, since a block whose free goes unseen would look like a leak.
+pub fn find(binary: &Binary, symbols: &mut Symbols) -> Option<Pymalloc> {
+    let readers = [*symbols.get(READERS[0])?, *symbols.get(READERS[1])?];
+    let found = detours(binary, readers);
+    symbols.retain(|name, _| !FUNCTIONS.iter().any(|function| name.starts_with(function)));
+    let Some((functions, detours)) = found else { return Some(Pymalloc::Inlined) };
+    symbols.extend(FUNCTIONS.map(String::from).into_iter().zip(functions));
+    Some(Pymalloc::Reachable(detours))
+}
+
+fn detours(binary: &Binary, readers: [Symbol; 2]) -> Option<(Vec<Symbol>, Vec<Detour>)> {
+    let tables = [table(binary, readers[0])?, table(binary, readers[1])?];
+    let slots = |table: u64| (table..).step_by(8).take(FUNCTIONS.len());
+    let functions: Vec<Symbol> =
+        slots(tables[0]).map(|slot| function_in(binary, slot)).collect::<Option<_>>()?;
+    let names_malloc = |it: Instruction| {
+        it.memory_displacement64() == functions[0].address
+            || it.try_immediate(1).is_ok_and(|value| value == functions[0].address)
+    };
+    let inlined = readers.iter().flat_map(|it| binary.instructions(&it.range())).any(names_malloc);
+    let detour = |slot| {
+        let function = function_in(binary, slot)?.address;
+        Some(Detour { slot, function, nop: nop_before(binary, function)? })
+    };
+    let detours = tables.into_iter().filter(|_| inlined).flat_map(slots).map(detour);
+    let detours = detours.collect::<Option<_>>()?;
+    Some((functions, detours))
+}
+
+/// The first slot that `reader` reads a function from.
+fn table(binary: &Binary, reader: Symbol) -> Option<u64> {
+    let reads = binary.instructions(&reader.range()).filter(Instruction::is_ip_rel_memory_operand);
+    reads.map(|it| it.ip_rel_memory_address()).find(|&slot| function_in(binary, slot).is_some())
+}
+
+fn function_in(binary: &Binary, slot: u64) -> Option<Symbol> {
+    let address = binary.relocated(slot)?;
+    let range = binary.function_at(address).filter(|range| range.start == address)?;
+    Some(Symbol { address, size: range.end - address })
+}
+
+fn nop_before(binary: &Binary, function: u64) -> Option<u64> {
+    let starts = (1..=LONGEST_NOP.min(function & 0xff)).map(|length| function - length);
+    starts.into_iter().find(|&start| {
+        let first = binary.instructions(&(start..function)).next();
+        first.is_some_and(|it| it.mnemonic() == Mnemonic::Nop && it.next_ip() == function)
+    })
+}
