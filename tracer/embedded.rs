@@ -12,16 +12,28 @@ pub struct Embedded {
     pub package: &'static str,
     /// The other crates that go into it.
     pub dependencies: &'static [&'static str],
+    /// Single files of other crates that it compiles.
+    pub borrowed: &'static [&'static str],
     /// The `cargo xtask` command that rebuilds it.
     pub task: &'static str,
 }
 
-pub const EMBEDDED: &[Embedded] = &[Embedded {
-    file: "tracer/bpf/tracer.bpf.o",
-    package: "tracer-ebpf",
-    dependencies: &["tracer-common"],
-    task: "ebpf",
-}];
+pub const EMBEDDED: &[Embedded] = &[
+    Embedded {
+        file: "tracer/bpf/tracer.bpf.o",
+        package: "tracer-ebpf",
+        dependencies: &["tracer-common"],
+        borrowed: &[],
+        task: "ebpf",
+    },
+    Embedded {
+        file: "tracer/gate/gate.elf",
+        package: "tracer-gate",
+        dependencies: &[],
+        borrowed: &["tracer/src/capture/gate/abi.rs"],
+        task: "gate",
+    },
+];
 
 impl Embedded {
     /// False in a published package, which has only the built file.
@@ -38,7 +50,10 @@ impl Embedded {
         let packages = [self.package].into_iter().chain(self.dependencies.iter().copied());
         let parts = ["Cargo.toml", "Cargo.lock", "build.rs", "src"];
         let paths = packages.flat_map(|package| parts.map(|part| root.join(package).join(part)));
-        paths.filter(|path| path.exists()).collect()
+        paths
+            .chain(self.borrowed.iter().map(|file| root.join(file)))
+            .filter(|path| path.exists())
+            .collect()
     }
 
     /// FNV-1a over the inputs' names and contents. It guards against forgetting, not forgery.

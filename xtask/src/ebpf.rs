@@ -110,7 +110,7 @@ fn machine_paths() -> Result<Vec<(PathBuf, &'static str)>> {
 }
 
 /// An untouched file spares a rebuild of `trace`.
-fn write_if_changed(path: &Path, contents: &[u8]) -> Result<()> {
+pub fn write_if_changed(path: &Path, contents: &[u8]) -> Result<()> {
     if fs::read(path).ok().as_deref() != Some(contents) {
         fs::create_dir_all(path.parent().context("no parent folder")?)?;
         fs::write(path, contents).with_context(|| format!("cannot write {}", path.display()))?;

@@ -8,7 +8,7 @@ use crate::cache::environment_dir;
 use crate::embedded::EMBEDDED;
 use crate::process::{Run, cargo, command, root};
 use crate::setup::{self, Part};
-use crate::{ebpf, layout};
+use crate::{ebpf, gate, layout};
 
 type Check = fn() -> Result<()>;
 
@@ -20,6 +20,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("mypy", mypy),
     ("clippy", clippy),
     ("kernel-clippy", ebpf::clippy),
+    ("gate-clippy", gate::clippy),
 ];
 
 #[derive(clap::Args)]

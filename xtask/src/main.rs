@@ -8,6 +8,7 @@ mod dist;
 mod ebpf;
 #[path = "../../tracer/embedded.rs"]
 mod embedded;
+mod gate;
 mod layout;
 mod lint;
 mod process;
@@ -38,6 +39,8 @@ enum Task {
     Vm(vm::Options),
     /// Rebuild the kernel object that `trace` embeds
     Ebpf(ebpf::Options),
+    /// Rebuild the gate of sampled mode that `trace` embeds
+    Gate,
 }
 
 fn main() -> ExitCode {
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         Task::Dist(options) => dist::run(&options),
         Task::Vm(options) => vm::run(&options),
         Task::Ebpf(options) => ebpf::run(&options),
+        Task::Gate => gate::run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -20,6 +20,8 @@ mod modes;
 mod ops;
 mod processes;
 mod python;
+mod sampled;
+mod sampled_safety;
 mod spans;
 mod stacks;
 mod time;

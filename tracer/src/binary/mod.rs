@@ -4,11 +4,13 @@ mod calls;
 mod cfi;
 mod debug_file;
 mod derive;
+mod dynamic;
 mod elf;
 mod exits;
 mod prologue;
 mod symbolizer;
 
+pub use dynamic::{Export, Import};
 pub use elf::{Binary, Symbol, Symbols};
 pub use prologue::{Needs, ProbeSite};
 pub use symbolizer::Symbolizer;

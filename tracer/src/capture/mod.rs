@@ -8,6 +8,7 @@ mod budget;
 mod catalog;
 mod clock;
 mod collector;
+mod gate;
 mod heap;
 mod incident;
 mod namer;
@@ -52,6 +53,8 @@ pub struct Options {
     pub mode: Mode,
     /// In auto mode: the overhead, such as 0.05, above which exact steps down to pages.
     pub max_overhead: Option<f64>,
+    /// The mean distance between samples, in sampled mode.
+    pub sample_bytes: u64,
     pub wanted: Wanted,
     pub time: TimeOptions,
     pub op_patterns: Vec<String>,
@@ -74,6 +77,7 @@ impl Options {
         Self {
             mode: Mode::Off,
             max_overhead: None,
+            sample_bytes: 0,
             wanted: Wanted::default(),
             time: TimeOptions::default(),
             op_patterns: Vec::new(),
@@ -103,6 +107,8 @@ struct Shared {
     counters: CounterSet,
     inspector: Inspector,
     vdso: Option<Arc<Plan>>,
+    /// In sampled mode.
+    gates: Option<gate::Gates>,
     generation: u8,
 }
 

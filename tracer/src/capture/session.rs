@@ -47,6 +47,9 @@ impl Capture {
         let process = preflight::process(job.pid())?;
         preflight::architecture(&process)?;
         let loaded = !process.has_loader() || job.load_libraries()?;
+        if loaded {
+            self.0.preload_gate(&job, &process)?;
+        }
         self.0.begin(Launch::Run, loaded.then_some(process).as_slice())?;
         Ok((Session::start(self.0, sink)?, job.release()))
     }

@@ -21,6 +21,8 @@ pub enum ModeFlag {
     Pages,
     /// Exact while that fits --max-overhead, and pages otherwise
     Auto,
+    /// A sample of the allocations, through a small gate that is put in the job
+    Sampled,
     /// No memory: watch only for a crash, a kill or a hang
     Off,
 }
@@ -52,6 +54,9 @@ pub struct RecordingFlags {
     #[arg(long, value_name = "ADDR")]
     pub metrics: Option<String>,
 
+    /// In sampled mode, take one sample for this many bytes allocated, on average
+    #[arg(long, value_name = "SIZE", default_value = "512KiB", value_parser = parse_sample_size, help_heading = "Memory")]
+    sample_bytes: u64,
     /// Also record who frees each block
     #[arg(long, help_heading = "Memory")]
     free_stacks: bool,
@@ -135,13 +140,21 @@ impl RecordingFlags {
                 "--free-stacks, --pymalloc and --allocator need probes on allocators, and this mode has none\nUse --mode exact."
             );
         }
+        if mode == ModeFlag::Sampled && (self.pymalloc || !allocators.is_empty()) {
+            bail!(
+                "sampled mode sees only the job's main allocator, not those of --pymalloc, --allocator or --allocators\n\
+             Leave those flags out, or use --mode exact."
+            );
+        }
         Ok(Options {
             max_overhead: (mode == ModeFlag::Auto).then_some(self.max_overhead),
             mode: match mode {
                 ModeFlag::Exact | ModeFlag::Auto => Mode::Exact,
                 ModeFlag::Pages => Mode::Pages,
+                ModeFlag::Sampled => Mode::Sampled,
                 ModeFlag::Off => Mode::Off,
             },
+            sample_bytes: self.sample_bytes,
             wanted: Wanted {
                 markers: self.op_marker.clone(),
                 allocators,
@@ -170,6 +183,11 @@ fn parse_percent(text: &str) -> Result<f64, String> {
         .ok()
         .filter(|percent| percent.is_finite() && *percent > 0.0);
     Ok(percent.ok_or("give a percentage above zero, such as 5%")? / 100.0)
+}
+
+fn parse_sample_size(text: &str) -> Result<u64, String> {
+    let size = Some(parse_size(text)?).filter(|size| (1..=1 << 30).contains(size));
+    Ok(size.ok_or("give a size from 1 to 1GiB")?)
 }
 
 fn parse_ring_size(text: &str) -> Result<u32, String> {

@@ -53,12 +53,12 @@ impl Held {
         self.0.as_ref().map_or(0, Child::id)
     }
 
-    fn id(&self) -> Pid {
+    pub(super) fn id(&self) -> Pid {
         Pid::from_raw(self.pid() as i32)
     }
 
     /// Waits for a stop or an exit. An exit's status is left for the `Child` to collect.
-    fn next_stop(&self) -> io::Result<WaitStatus> {
+    pub(super) fn next_stop(&self) -> io::Result<WaitStatus> {
         let flags = WaitPidFlag::WEXITED | WaitPidFlag::WSTOPPED | WaitPidFlag::WNOWAIT;
         Ok(waitid(Id::Pid(self.id()), flags)?)
     }

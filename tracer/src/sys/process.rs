@@ -95,11 +95,15 @@ impl Proc {
 
     /// Whether the kernel started it through a dynamic loader.
     pub fn has_loader(&self) -> bool {
-        let vector = fs::read(self.path("auxv")).unwrap_or_default();
-        let is_loader = |&[key, value]: &[[u8; 8]; 2]| {
-            u64::from_le_bytes(key) == libc::AT_BASE && value != [0; 8]
-        };
-        vector.as_chunks().0.as_chunks().0.iter().any(is_loader)
+        self.auxiliary(libc::AT_BASE).is_some_and(|base| base != 0)
+    }
+
+    /// An entry of the vector that the kernel passed to the program.
+    pub fn auxiliary(&self, key: u64) -> Option<u64> {
+        let vector = fs::read(self.path("auxv")).ok()?;
+        let entries: &[[[u8; 8]; 2]] = vector.as_chunks().0.as_chunks().0;
+        let [_, value] = entries.iter().find(|[found, _]| *found == key.to_le_bytes())?;
+        Some(u64::from_le_bytes(*value))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -39,6 +39,7 @@ pub const TOOLS: &[Tool] = &[
     },
     Tool { name: "pages", runner: Runner::Trace(&["--mode", "pages"]) },
     Tool { name: "auto", runner: Runner::Trace(&["--mode", "auto"]) },
+    Tool { name: "sampled", runner: Runner::Trace(&["--mode", "sampled"]) },
     Tool { name: "off", runner: Runner::Trace(&["--mode", "off"]) },
     Tool { name: "cpu", runner: Runner::Trace(&["--mode", "off", "--cpu"]) },
     Tool { name: "wall", runner: Runner::Trace(&["--mode", "off", "--wall"]) },

@@ -69,6 +69,7 @@ impl Collector {
             Tag::Library => tracee.on_library(shared, view(body)?),
             Tag::LibrariesListed => {
                 tracee.code.end_listing();
+                tracee.revisit_gate(shared);
                 tracee.sync(shared);
             }
             Tag::Op => match Tracee::snapshot_label(header, view(body)?) {

@@ -47,7 +47,8 @@ impl Collector {
         if self.shared.mode == Mode::Pages {
             self.watch_faults()?;
         }
-        self.start_timing(launch)
+        self.require_gates(roots)?;
+        self.start_timing(launch).inspect_err(|_| self.close_gates())
     }
 
     /// Returns whether the process was new.

@@ -1,6 +1,7 @@
 //! The loop that drains the ring, closes ticks and serves requests.
 
 mod events;
+mod gates;
 mod job;
 mod modes;
 mod snapshots;
@@ -20,6 +21,7 @@ use super::bpf::{Kernel, Ring, Sampler, Setup};
 use super::budget::Budget;
 use super::catalog::Catalog;
 use super::clock::{self, Clock, SECOND};
+use super::gate::Gates;
 use super::heap::Ledger;
 use super::incident::{HangWatch, Stilled};
 use super::namer::Message;
@@ -86,7 +88,7 @@ impl Collector {
         }
         time::prepare(&mut kernel, &options.time)?;
         let hang = options.hang_timeout.map(|timeout| HangWatch::new(timeout.as_nanos() as Nanos));
-        let shared = Shared {
+        let mut shared = Shared {
             mode: options.mode,
             budget: options.max_overhead.map(Budget::new),
             inspector: Inspector::new(options.wanted.clone()),
@@ -98,8 +100,12 @@ impl Collector {
             times: TimeLedger::default(),
             counters,
             vdso: None,
+            gates: None,
             generation: 0,
         };
+        if shared.mode == Mode::Sampled {
+            shared.gates = Some(Gates::new(&mut shared.inspector, &mut shared.catalog)?);
+        }
         let (tracees, moved, caught) = Default::default();
         Ok(Self {
             ring: Some(ring),
@@ -233,6 +239,7 @@ impl Collector {
         self.reconcile();
         for tracee in self.tracees.values_mut() {
             tracee.poll_mappings(&mut self.shared);
+            tracee.check_gate(&mut self.shared);
             tracee.refresh_names(&mut self.shared);
             tracee.check_waits(&mut self.shared);
             if now > tracee.record.started + SECOND {
@@ -244,6 +251,7 @@ impl Collector {
     fn finish(&mut self) {
         self.tracees.values_mut().for_each(|tracee| tracee.disarm(&mut self.shared));
         self.shared.options.probes = false;
+        self.close_gates();
         self.catch_up();
         self.check_pages(true);
         self.tracees.values_mut().for_each(|tracee| tracee.check_mappings(&mut self.shared));

@@ -1,6 +1,8 @@
 //! The uprobes that one process has.
 
+use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -26,6 +28,8 @@ pub struct Attached {
     span_links: Vec<OwnedFd>,
     /// Each binary and address that those were tried for; without an address, the planned ones.
     timed: FxHashSet<(usize, Option<u64>)>,
+    /// On the gate of sampled mode, with its inode: each process may have a file of its own.
+    gate: (u64, Vec<OwnedFd>),
 }
 
 impl Attached {
@@ -37,6 +41,7 @@ impl Attached {
             links: Vec::new(),
             span_links: Vec::new(),
             timed: FxHashSet::default(),
+            gate: (0, Vec::new()),
         }
     }
 
@@ -45,6 +50,17 @@ impl Attached {
         // Pages mode leaves the job's code alone, but for markers that were put there to be probed.
         let loader = plan.loader_probe.iter().filter(|_| self.mode != Mode::Pages);
         heap.chain(loader).chain(&plan.marker_probes).map(|probe| self.stamp(probe)).collect()
+    }
+
+    /// Probes this gate, in place of any that the process had before an exec.
+    pub fn add_gate(&mut self, kernel: &mut Kernel, file: &File, probes: &[Uprobe]) -> Result<()> {
+        let inode = file.metadata()?.ino();
+        if self.gate.0 != inode {
+            let probes: Vec<Uprobe> = probes.iter().map(|probe| self.stamp(probe)).collect();
+            let links = kernel.uprobes.attach(file, &self.anchor, &probes)?;
+            kernel.detach(std::mem::replace(&mut self.gate, (inode, links)).1);
+        }
+        Ok(())
     }
 
     /// Returns whether that added any probes. A binary is tried only once.
@@ -95,7 +111,12 @@ impl Attached {
 
     pub fn detach(self, kernel: &Kernel) {
         kernel.detach(
-            self.links.into_iter().flat_map(|(_, links)| links).chain(self.span_links).collect(),
+            self.links
+                .into_iter()
+                .flat_map(|(_, links)| links)
+                .chain(self.span_links)
+                .chain(self.gate.1)
+                .collect(),
         );
     }
 }

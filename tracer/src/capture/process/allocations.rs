@@ -6,6 +6,7 @@ use tracer_common::event::{Header, Heap, Tag};
 use super::Tracee;
 use crate::capture::Shared;
 use crate::capture::catalog::{SiteKey, Sizes};
+use crate::capture::gate;
 use crate::capture::heap::{Freer, Pool};
 use crate::model::{Mode, RecentOp, SiteId};
 
@@ -13,6 +14,9 @@ impl Tracee {
     pub fn on_heap(&mut self, shared: &mut Shared, tag: Tag, header: &Header, event: &Heap) {
         // After a step down, the ring still holds the last events of exact mode.
         let function = shared.catalog.function(header.detail);
+        if header.detail == gate::FUNCTION {
+            return self.on_gate_report(shared, header, event);
+        }
         let Some(function) = function.filter(|_| shared.mode != Mode::Pages) else { return };
         let (pool, sizes, tid, address) =
             (function.pool, function.sizes, header.tid, event.address);
@@ -130,7 +134,7 @@ impl Tracee {
         mappings.iter().any(|mapping| mapping.range.contains(&address) && mapping.inode == 0)
     }
 
-    fn site(&mut self, shared: &mut Shared, header: &Header, stack: u64) -> SiteId {
+    pub(super) fn site(&mut self, shared: &mut Shared, header: &Header, stack: u64) -> SiteId {
         let key = self.site_key(shared, header, stack);
         shared.catalog.site(key, &mut shared.ledger)
     }

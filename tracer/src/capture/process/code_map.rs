@@ -11,6 +11,7 @@ use tracer_common::arch::PAGE_BYTES;
 
 use crate::binary::Binary;
 use crate::capture::Shared;
+use crate::capture::gate;
 use crate::capture::probes::Plan;
 use crate::model::{Memory, Severity};
 use crate::runtime::jvm::Exports;
@@ -149,7 +150,10 @@ impl CodeMap {
     }
 
     fn open(&self, shared: &mut Shared, proc: &Proc, mapping: &Mapping) -> Option<Arc<Plan>> {
-        let Shared { inspector, catalog, vdso, .. } = shared;
+        let Shared { inspector, catalog, vdso, gates, .. } = shared;
+        if let Some(gates) = gates.as_ref().filter(|_| gate::is_gate(mapping)) {
+            return Some(gates.image.plan.clone());
+        }
         if mapping.path == Path::new("[vdso]") {
             // The kernel gives every process the same one.
             if vdso.is_none() {
@@ -185,6 +189,10 @@ impl CodeMap {
     /// The loader is about to unload something, and will then list what is left.
     pub fn begin_unload(&mut self) {
         self.unconfirmed = self.space.modules().map(|module| module.range.start).collect();
+        // The loader does not know of it.
+        for gate in self.scanned.iter().filter(|mapping| gate::is_gate(mapping)) {
+            self.unconfirmed.remove(&gate.range.start);
+        }
     }
 
     /// An entry of the loader's list. Returns false if its file could not be found by name.

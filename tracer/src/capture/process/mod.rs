@@ -3,6 +3,7 @@
 mod allocations;
 mod code_map;
 mod detours;
+mod gating;
 mod java;
 mod jit;
 mod ops;
@@ -22,6 +23,7 @@ pub use self::stacks::Captured;
 use self::stacks::Stacks;
 use self::threads::Threads;
 use super::Shared;
+use super::gate::{Gate, Samples};
 use super::heap::ProcessHeap;
 use super::incident::{Dying, secrets};
 use super::probes::Attached;
@@ -62,6 +64,8 @@ pub struct Tracee {
     is_fork: bool,
     mappings_due: Nanos,
     seed: Option<Seed>,
+    gate: Gate,
+    samples: Samples,
     probes: Option<Attached>,
     settings: Settings,
 }
@@ -101,6 +105,8 @@ impl Tracee {
             is_fork: proc.is_fork(),
             mappings_due: 0,
             seed: None,
+            gate: Gate::default(),
+            samples: Samples::default(),
             probes: None,
             settings: Settings::default(),
         }
@@ -120,6 +126,7 @@ impl Tracee {
     /// The program that this one has become by `exec`. Probes on files that both use stay live.
     pub fn replace(mut self, shared: &mut Shared, identity: Identity, name: String) -> Self {
         self.heap.abandon(&mut shared.ledger);
+        self.samples.abandon(&mut shared.ledger);
         self.pages.abandon(shared);
         let (probes, Process { pid, parent, .. }) = (self.probes.take(), self.record.clone());
         let mut successor = Self { probes, ..Self::new(shared, pid, identity, name, parent) };

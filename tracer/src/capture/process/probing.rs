@@ -113,6 +113,7 @@ impl Tracee {
             .take()
             .unwrap_or_else(|| Attached::new(self.proc, shared.next_generation(), shared.mode));
         let added = self.attach_all(shared, &mut probes);
+        self.tend_gate(shared, &mut probes);
         self.arm(shared, probes);
         for plan in added.iter().filter(|plan| was_running && plan.abort_message.is_none()) {
             let what = if plan.marker_probes.is_empty() { "allocator" } else { "markers" };
@@ -138,6 +139,7 @@ impl Tracee {
         self.proc = proc;
         let mut probes = Attached::new(proc, shared.next_generation(), shared.mode);
         self.attach_all(shared, &mut probes);
+        self.tend_gate(shared, &mut probes);
         let old = self.probes.take();
         self.arm(shared, probes);
         old.into_iter().for_each(|old| old.detach(&shared.kernel));

@@ -226,9 +226,11 @@ impl Tracee {
         let whole = captured.native.whole && !captured.python_cut;
         let mixed =
             interleave(&captured.native.frames, &captured.python, whole, |pc| self.evaluates(pc));
+        let innermost = captured.native.frames.first().copied();
         let mut locations = Vec::with_capacity(mixed.len());
         for frame in mixed {
             match frame {
+                Mixed::Native(pc) if self.is_gate_frame(shared, pc, Some(pc) == innermost) => {}
                 Mixed::Native(word) => {
                     match self.stacks.java.locate(shared, word, captured.epoch) {
                         Some(java) => locations.extend(java),
