@@ -120,6 +120,14 @@ fn samples_that_cut_into_exact_mode_s_probes_spoil_neither_profile() {
 }
 
 #[test]
+fn assembly_without_an_unwind_table_keeps_its_callers() {
+    let cpu = Recording::by_attach(scenario(SOURCE, "assembly"), &["--mode", "off", "--cpu"])
+        .folded("cpu");
+    assert!(seconds(&cpu, &["kernel"]) > 0.1, "{cpu}");
+    cpu.assert_under(&["_start", "main", "assembly", "kernel"], cpu.under(&["kernel"]));
+}
+
+#[test]
 fn the_hottest_lines_of_etl_agree_with_py_spy_s() {
     let folder = scratch();
     let theirs = folder.path().join("py-spy.txt");
