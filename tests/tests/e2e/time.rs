@@ -31,6 +31,8 @@ fn assert_shares(folded: &Folded, expected: [(&str, f64); 3]) {
 
 fn assert_both_views(recording: &Recording) {
     assert_shares(&recording.folded("cpu"), [("heavy", 1.4), ("light", 0.6), ("nap", 0.0)]);
+    let summary = &recording.tracer.stderr;
+    assert!(summary.contains("waiting: clock_nanosleep"), "{summary}");
     let wall = recording.folded("wall");
     assert_shares(&wall, ["heavy", "light", "nap"].map(|name| (name, took(recording, name)[0])));
     assert!(seconds(&wall, &["nap", "clock_nanosleep"]) > 0.99, "{wall}");
@@ -125,6 +127,14 @@ fn assembly_without_an_unwind_table_keeps_its_callers() {
         .folded("cpu");
     assert!(seconds(&cpu, &["kernel"]) > 0.1, "{cpu}");
     cpu.assert_under(&["_start", "main", "assembly", "kernel"], cpu.under(&["kernel"]));
+}
+
+#[test]
+fn threads_too_brief_to_sample_are_reported() {
+    let text =
+        Recording::by_attach(scenario(SOURCE, "swarm"), &["--mode", "off", "--frequency", "10"])
+            .text();
+    assert!(text.contains("40 threads and processes ended before their first sample"), "{text}");
 }
 
 #[test]

@@ -259,7 +259,7 @@ impl Collector {
         self.mind_budget(true);
         self.shared.ledger.older_frees +=
             self.tracees.values().map(|tracee| tracee.threads.doubtful_frees()).sum::<u64>();
-        self.tracees.values_mut().for_each(|tracee| tracee.end_timing(&mut self.shared));
+        self.stop_timing();
         self.close_tick(self.shared.catalog.now);
         for name in std::mem::take(&mut self.shared.inspector.missing) {
             let text = format!(

@@ -50,6 +50,13 @@ impl Collector {
         if options.wall && launch == Launch::Attach { self.find_waits() } else { Ok(()) }
     }
 
+    pub(super) fn stop_timing(&mut self) {
+        self.tracees.values_mut().for_each(|tracee| tracee.end_timing(&mut self.shared));
+        if let Some(text) = self.shared.times.shortfall() {
+            self.shared.catalog.note(Severity::Warning, text);
+        }
+    }
+
     /// A thread that is blocked already may never leave a CPU again.
     fn find_waits(&mut self) -> Result<()> {
         let poses = self.shared.kernel.poses()?;

@@ -4,10 +4,15 @@ use std::collections::BTreeMap;
 
 use crate::model::{Nanos, SiteId, Tick, TimeSpent};
 
+const NOTABLE: Nanos = 50_000_000;
+
 #[derive(Default)]
 pub struct TimeLedger {
     on_cpu: BTreeMap<SiteId, TimeSpent>,
     off_cpu: BTreeMap<SiteId, TimeSpent>,
+    sampled: Nanos,
+    /// The threads that ended before their first sample was due, and their CPU time.
+    brief: (u64, Nanos),
 }
 
 fn add(rows: &mut BTreeMap<SiteId, TimeSpent>, site: SiteId, samples: u64, nanos: Nanos) {
@@ -18,12 +23,26 @@ fn add(rows: &mut BTreeMap<SiteId, TimeSpent>, site: SiteId, samples: u64, nanos
 
 impl TimeLedger {
     pub fn sample(&mut self, site: SiteId, nanos: Nanos) {
+        self.sampled += nanos;
         add(&mut self.on_cpu, site, 1, nanos);
     }
 
     /// A long wait is charged a tick at a time, and counts as a sample in the `first`.
     pub fn wait(&mut self, site: SiteId, nanos: Nanos, first: bool) {
         add(&mut self.off_cpu, site, first.into(), nanos);
+    }
+
+    pub fn miss_thread(&mut self, runtime: Nanos) {
+        self.brief = (self.brief.0 + 1, self.brief.1 + runtime);
+    }
+
+    /// Says so if threads that were too brief to sample had a share of the time worth seeing.
+    pub fn shortfall(&self) -> Option<String> {
+        let (threads, nanos) = self.brief;
+        (nanos > NOTABLE.max(self.sampled / 20)).then(|| format!(
+            "{threads} threads and processes ended before their first sample, so up to {:.2} s of CPU time is missing. Raise --frequency.",
+            nanos as f64 / 1e9
+        ))
     }
 
     pub fn close_tick(&mut self, tick: &mut Tick) {

@@ -60,6 +60,9 @@ impl Tracee {
         if let Some(waiting) = self.timing.waiting.remove(&tid) {
             waiting.end(shared.catalog.now, runtime, &mut shared.times);
         }
+        if shared.options.time.sample_period.is_some_and(|period| runtime < period) {
+            shared.times.miss_thread(runtime);
+        }
         self.timing.calls.remove(&tid);
         shared.kernel.counters.close(tid);
     }

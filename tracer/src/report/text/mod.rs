@@ -11,10 +11,8 @@ use std::path::Path;
 use self::page::Page;
 use super::Detail;
 use super::units::{duration, plural};
-use crate::analysis::names::{process_label, short_name};
+use crate::analysis::names::process_label;
 use crate::analysis::suppressions::Suppressions;
-use crate::analysis::time::Profile;
-use crate::analysis::view::View;
 use crate::analysis::{Findings, Scope};
 use crate::model::{Cause, Incident, Recording};
 
@@ -47,7 +45,14 @@ pub fn report(findings: &Findings, detail: Detail) -> String {
     let mut incidents: Vec<&Incident> = super::incidents(scope).collect();
     incidents.sort_by_key(|one| (one.cause == Cause::Dump, one.cause == Cause::Killed));
     announce(&mut page, recording, &incidents, top);
-    verdict::verdict(&mut page, findings);
+    let is_about_time = !findings.memory_was_recorded()
+        && (recording.header.cpu || !recording.span_totals.is_empty());
+    if is_about_time {
+        warn(&mut page, findings);
+        time::tables(&mut page, findings, 2 * top);
+    } else {
+        verdict::verdict(&mut page, findings);
+    }
     verdict::suspects(&mut page, findings, top, 8);
     verdict::suppressed(&mut page, findings);
     verdict::resident(&mut page, findings);
@@ -59,12 +64,9 @@ pub fn report(findings: &Findings, detail: Detail) -> String {
     memory::largest(&mut page, findings, top, 8);
     windows.into_iter().for_each(|windows| memory::temporal(&mut page, scope, windows));
     memory::snapshots(&mut page, scope, 2 * top);
-    for profile in
-        [View::Cpu, View::Wall].into_iter().filter_map(|v| Profile::new(scope, &findings.heap, v))
-    {
-        time::profile(&mut page, scope, &profile, 2 * top);
+    if !is_about_time {
+        time::tables(&mut page, findings, 2 * top);
     }
-    time::spans(&mut page, scope, 2 * top);
     verdict::notes(&mut page, findings);
     let spelled_out = INCIDENTS.max(top.saturating_sub(2));
     incidents.iter().take(spelled_out).for_each(|one| incident::incident(&mut page, scope, one));
@@ -75,6 +77,10 @@ pub fn report(findings: &Findings, detail: Detail) -> String {
         ));
     }
     page.finish()
+}
+
+fn warn(page: &mut Page, findings: &Findings) {
+    findings.quality.warnings().for_each(|text| page.paragraph(0, format!("Warning: {text}")));
 }
 
 fn announce(page: &mut Page, recording: &Recording, incidents: &[&Incident], top: usize) {
@@ -97,19 +103,14 @@ pub fn summary(recording: &Recording, path: &Path) -> String {
     if findings.memory_was_recorded() {
         verdict::verdict(&mut page, &findings);
     } else {
-        findings.quality.warnings().for_each(|text| page.paragraph(0, format!("Warning: {text}")));
+        warn(&mut page, &findings);
     }
     memory::totals(&mut page, &findings);
     verdict::suspects(&mut page, &findings, 2, 6);
     if findings.growth.suspects.is_empty() {
         memory::largest(&mut page, &findings, 3, 4);
     }
-    if let Some(profile) = Profile::new(&scope, &findings.heap, View::Cpu) {
-        page.heading(format!("CPU time: {}", duration(profile.tree.total())));
-        let share = |own| super::units::percent(own, profile.tree.total());
-        let rows = profile.functions.iter().take(3);
-        page.table(&["", "<"], rows.map(|row| vec![share(row.own), short_name(row.frame).into()]));
-    }
+    time::summary(&mut page, &findings);
     let path = path.to_string_lossy();
     let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._-+=:,@".contains(c));
     let path =

@@ -2,16 +2,54 @@
 
 use super::memory::more;
 use super::page::Page;
-use crate::analysis::Scope;
 use crate::analysis::names::{short_label, short_name, thread_label};
 use crate::analysis::ops::OpId;
 use crate::analysis::spans;
 use crate::analysis::time::Profile;
 use crate::analysis::view::View;
+use crate::analysis::{Findings, Scope};
 use crate::model::{Nanos, Span};
 use crate::report::units::{bytes, clip, count, duration, percent, plural};
 
-pub fn profile(page: &mut Page, scope: &Scope, profile: &Profile, top: usize) {
+/// A call tree has about this many lines for each row of a table.
+const TREE_LINES_PER_ROW: usize = 4;
+
+pub fn tables(page: &mut Page, findings: &Findings, top: usize) {
+    let scope = findings.scope;
+    for one in [View::Cpu, View::Wall]
+        .into_iter()
+        .filter_map(|view| Profile::new(scope, &findings.heap, view))
+    {
+        profile(page, scope, &one, top);
+    }
+    spans(page, scope, top);
+}
+
+/// The first few rows of each table that says most.
+pub fn summary(page: &mut Page, findings: &Findings) {
+    let scope = findings.scope;
+    let mut section = |title: &str, total: Nanos, rows: Vec<(String, Nanos)>| {
+        page.heading(format!("{title}: {}", duration(total)));
+        page.table(
+            &["", "<"],
+            rows.into_iter().take(3).map(|(name, time)| vec![percent(time, total), name]),
+        );
+    };
+    if let Some(cpu) = Profile::new(scope, &findings.heap, View::Cpu) {
+        let total = cpu.tree.total();
+        let is_managed = cpu.lines.iter().map(|(_, time)| time).sum::<Nanos>() > total / 2;
+        let lines = cpu.lines.iter().map(|(frame, time)| (short_label(frame), *time));
+        let functions = cpu.functions.iter().map(|row| (short_name(row.frame).into(), row.own));
+        section("CPU time", total, if is_managed { lines.collect() } else { functions.collect() });
+    }
+    if let Some(wall) = Profile::new(scope, &findings.heap, View::Wall) {
+        let waits = wall.waits.iter().map(|(wait, time)| (format!("waiting: {wait}"), *time));
+        section("Wall time over all threads", wall.tree.total(), waits.collect());
+    }
+    span_totals(page, scope, 3);
+}
+
+fn profile(page: &mut Page, scope: &Scope, profile: &Profile, top: usize) {
     let total = profile.tree.total();
     let title = if profile.view == View::Cpu { "CPU time" } else { "Wall time" };
     page.heading(format!(
@@ -56,16 +94,23 @@ pub fn profile(page: &mut Page, scope: &Scope, profile: &Profile, top: usize) {
         "<thread",
         threads.map(|&(id, time)| (thread_label(scope.recording.thread(id)), time)).collect(),
     );
-    call_tree(page, scope, profile);
+    let trees = [2, 5, 10, 20].map(|least| (least, call_tree(scope, profile, least)));
+    let fits =
+        trees.iter().find(|(_, lines)| lines.len() <= top.saturating_mul(TREE_LINES_PER_ROW));
+    let (least, lines) = fits.unwrap_or(&trees[3]);
+    page.gap();
+    page.line(2, format!("call tree, down to {least}%"));
+    lines.iter().for_each(|line| page.line(2, line));
 }
 
-/// The branches with 2% or more. The inside of a long chain of single calls is left out.
-fn call_tree(page: &mut Page, scope: &Scope, profile: &Profile) {
+/// The branches with `least` percent or more. The inside of a long chain of single calls is left out.
+fn call_tree(scope: &Scope, profile: &Profile, least: u64) -> Vec<String> {
     let (tree, total) = (&profile.tree, profile.tree.total());
     let mut children = tree.children();
-    children.iter_mut().for_each(|list| list.retain(|&at| tree.branches[at].total >= total / 50));
-    page.gap();
-    page.line(2, "call tree, down to 2%");
+    children
+        .iter_mut()
+        .for_each(|list| list.retain(|&at| tree.branches[at].total >= total / (100 / least)));
+    let mut shown = Vec::new();
     let mut work: Vec<(usize, usize)> = children[0].iter().rev().map(|&at| (at, 0)).collect();
     while let Some((first, depth)) = work.pop() {
         let only_child = |&at: &usize| (children[at].len() == 1).then(|| children[at][0]);
@@ -91,11 +136,12 @@ fn call_tree(page: &mut Page, scope: &Scope, profile: &Profile) {
             let name = clip(&tree.entries[tree.branches[at].entry].short_label(scope), 100);
             let indent = "  ".repeat(depth.min(20) + usize::from(place > 0));
             let share = percent(tree.branches[at].total, total);
-            page.line(2, format!("{share:>6}  {indent}{}{name}", std::mem::take(&mut skipped)));
+            shown.push(format!("{share:>6}  {indent}{}{name}", std::mem::take(&mut skipped)));
         }
         let below = depth + 1 + usize::from(chain.len() > 1);
         work.extend(children[chain[chain.len() - 1]].iter().rev().map(|&at| (at, below)));
     }
+    shown
 }
 
 pub fn counters(span: &Span) -> String {
@@ -110,7 +156,7 @@ pub fn counters(span: &Span) -> String {
     span.counters.iter().map(counter).chain(memory).collect::<Vec<_>>().join(", ")
 }
 
-pub fn spans(page: &mut Page, scope: &Scope, top: usize) {
+fn span_totals(page: &mut Page, scope: &Scope, top: usize) {
     let rows = spans::totals(scope);
     if !rows.is_empty() {
         page.heading("Spans");
@@ -131,6 +177,10 @@ pub fn spans(page: &mut Page, scope: &Scope, top: usize) {
         page.table(&titles, rows.iter().take(top).map(row));
         more(page, rows.len(), top);
     }
+}
+
+fn spans(page: &mut Page, scope: &Scope, top: usize) {
+    span_totals(page, scope, top);
     for (at, span) in spans::slowest(scope, top / 2).into_iter().enumerate() {
         if at == 0 {
             page.heading("Slowest calls");
