@@ -24,7 +24,10 @@ pub struct Symbolizer {
 
 impl Default for Symbolizer {
     fn default() -> Self {
-        let inner = symbolize::Symbolizer::builder().enable_auto_reload(false).build();
+        let inner = symbolize::Symbolizer::builder()
+            .enable_auto_reload(false)
+            .enable_demangling(false)
+            .build();
         Self { inner, known: FxHashMap::default() }
     }
 }
@@ -71,7 +74,7 @@ fn covers(binary: &Binary, symbol: &Sym, address: u64) -> bool {
 
 fn expand(symbol: &Sym, module: &Option<String>) -> Vec<Frame> {
     let frame = |name: &str, place: Option<&CodeInfo>, inlined| Frame {
-        function: Some(without_clone_suffix(name).to_owned()),
+        function: Some(without_clone_suffix(&demangled(name)).to_owned()),
         module: module.clone(),
         file: place.map(|place| tidy(&place.to_path())),
         line: place.and_then(|place| place.line).filter(|&line| line != 0),
@@ -81,6 +84,13 @@ fn expand(symbol: &Sym, module: &Option<String>) -> Vec<Frame> {
     let inlined =
         symbol.inlined.iter().map(|callee| frame(&callee.name, callee.code_info.as_ref(), true));
     [frame(&symbol.name, symbol.code_info.as_deref(), false)].into_iter().chain(inlined).collect()
+}
+
+/// blazesym would also read a C function named `f` or `g` as the C++ type that it spells.
+fn demangled(name: &str) -> String {
+    let rust = || Some(format!("{:#}", rustc_demangle::try_demangle(name).ok()?));
+    let cpp = || cpp_demangle::Symbol::new(name).ok()?.demangle().ok();
+    name.starts_with('_').then(|| rust().or_else(cpp)).flatten().unwrap_or_else(|| name.into())
 }
 
 /// Without the `.` and `dir/..` that build systems leave in a path.
@@ -99,4 +109,15 @@ fn tidy(path: &Path) -> String {
 fn without_clone_suffix(name: &str) -> &str {
     let end = CLONE_SUFFIXES.iter().filter_map(|suffix| name.find(suffix)).min();
     &name[..end.filter(|&end| end > 0).unwrap_or(name.len())]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_mangled_names_are_demangled() {
+        let names = ["f", "Pi", "_start", "_ZN5model4stepEv", "_ZN3job4main17h0123456789abcdefE"];
+        assert_eq!(names.map(demangled), ["f", "Pi", "_start", "model::step()", "job::main"]);
+    }
 }
