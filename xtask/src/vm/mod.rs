@@ -102,7 +102,18 @@ fn build_tests() -> Result<PathBuf> {
 fn boot(kernel: &Path, image: &Path, timeout: u32) -> Result<()> {
     let mut qemu = command("timeout")
         .args(["--foreground", "--kill-after=10", &timeout.to_string(), "qemu-system-x86_64"])
-        .args(["-accel", "tcg", "-smp", "2", "-m", "3G", "-nodefaults", "-nic", "none"])
+        // With a thread for each CPU, QEMU has run a stale `int3` of the kernel patching itself.
+        .args([
+            "-accel",
+            "tcg,thread=single",
+            "-smp",
+            "2",
+            "-m",
+            "3G",
+            "-nodefaults",
+            "-nic",
+            "none",
+        ])
         .args(["-display", "none", "-serial", "stdio", "-no-reboot"])
         .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off"])
         .args([Path::new("-kernel"), kernel, Path::new("-initrd"), image])
