@@ -33,7 +33,11 @@ pub fn java(jdk: u32) -> Command {
 }
 
 fn classes() -> PathBuf {
-    let sources = [fixture("java/Frames.java"), repository().join("tests/cases/DeflaterLeak.java")];
+    let sources = [
+        fixture("java/Frames.java"),
+        fixture("time/Shares.java"),
+        repository().join("tests/cases/DeflaterLeak.java"),
+    ];
     let mut hasher = DefaultHasher::new();
     sources.iter().for_each(|source| fs::read(source).expect("it exists").hash(&mut hasher));
     let folder = profile_dir().join("fixtures").join(format!("{:016x}", hasher.finish()));

@@ -29,13 +29,13 @@ fn assert_shares(folded: &Folded, expected: [(&str, f64); 3]) {
     }
 }
 
-fn assert_both_views(recording: &Recording) {
+fn assert_both_views(recording: &Recording, sleep: &str) {
     assert_shares(&recording.folded("cpu"), [("heavy", 1.4), ("light", 0.6), ("nap", 0.0)]);
     let summary = &recording.tracer.stderr;
-    assert!(summary.contains("waiting: clock_nanosleep"), "{summary}");
+    assert!(summary.contains(&format!("waiting: {sleep}")), "{summary}");
     let wall = recording.folded("wall");
     assert_shares(&wall, ["heavy", "light", "nap"].map(|name| (name, took(recording, name)[0])));
-    assert!(seconds(&wall, &["nap", "clock_nanosleep"]) > 0.99, "{wall}");
+    assert!(seconds(&wall, &["nap", sleep]) > 0.99, "{wall}");
 }
 
 fn python_job(function: &str) -> Command {
@@ -46,18 +46,23 @@ fn python_job(function: &str) -> Command {
 
 #[test]
 fn a_c_program_s_shares_are_right_in_both_views() {
-    assert_both_views(&Recording::by_attach(
-        scenario(SOURCE, "shares"),
-        &["--mode", "off", "--wall"],
-    ));
+    let recording = Recording::by_attach(scenario(SOURCE, "shares"), &["--mode", "off", "--wall"]);
+    assert_both_views(&recording, "clock_nanosleep");
 }
 
 #[test]
 fn a_python_program_s_shares_are_right_in_both_views() {
-    assert_both_views(&Recording::by_run(
-        python_job("shares"),
-        &["--mode", "pages", "--cpu", "--wall"],
-    ));
+    let recording =
+        Recording::by_run(python_job("shares"), &["--mode", "pages", "--cpu", "--wall"]);
+    assert_both_views(&recording, "clock_nanosleep");
+}
+
+#[test]
+fn a_java_program_s_shares_are_right_in_both_views() {
+    let recording = Recording::by_attach(java(17).arg("Shares"), &["--mode", "off", "--wall"]);
+    assert_both_views(&recording, "futex");
+    let cpu = recording.folded("cpu");
+    assert!(seconds(&cpu, &["Shares.main", "Shares.burn", "Shares.scramble"]) > 1.5, "{cpu}");
 }
 
 #[test]
