@@ -174,7 +174,21 @@ fn pymalloc_is_counted_exactly_or_said_to_be_unseen() {
         assert!((200 * 333..200 * 333 + 1000).contains(&live), "{version}: {live}");
     }
     assert!(counted.contains(&"system"), "{counted:?}");
-    eprintln!("counted: {counted:?}");
+}
+
+#[test]
+fn python_has_its_own_table_of_allocators_back_afterwards() {
+    let script = "import ctypes as c\ntable = (c.c_void_p * 5)()\n\
+        def show(word): c.pythonapi.PyMem_GetAllocator(2, table); print(word, list(table), flush=True); input()\n\
+        show('ready')\nwhile True: show('done')";
+    let mut job = Process::spawn(python("system").args(["-c", script]));
+    let before = job.expect_stdout("ready").replace("ready", "done");
+    let tracer = Tracer::attach(job.pid(), &["--pymalloc"]);
+    job.send_line("");
+    assert_ne!(job.expect_stdout("done"), before);
+    tracer.stop();
+    job.send_line("");
+    assert_eq!(job.expect_stdout("done"), before);
 }
 
 #[test]

@@ -52,6 +52,22 @@ fn a_function_that_the_job_lacks_is_reported() {
 }
 
 #[test]
+fn two_allocators_may_free_by_one_function() {
+    let flags = [
+        "--allocator=name=other,alloc=rows_get,pointer=*arg0,size=8,free=store::Pool::give,free_pointer=arg1",
+        "--allocator=name=pool,alloc=store::Pool::take,size=arg1,free=store::Pool::give,free_pointer=arg1",
+    ];
+    assert_eq!(kind(&Recording::by_attach(pools(), &flags), "pool")["current_live"], 25);
+}
+
+#[test]
+fn a_function_of_another_allocator_is_reported() {
+    let flag = "--allocator=alloc=rows_get,pointer=*arg0,size=8,free=free";
+    let text = Recording::by_attach(pools(), &[flag]).text();
+    assert!(text.contains("`free` is probed for malloc already"), "{text}");
+}
+
+#[test]
 fn a_bad_file_is_refused_before_the_job_starts() {
     let folder = scratch();
     let file = folder.path().join("bad.toml");

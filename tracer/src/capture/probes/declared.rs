@@ -122,6 +122,10 @@ impl TryFrom<Fields> for DeclaredAllocator {
     type Error = String;
 
     fn try_from(fields: Fields) -> Result<Self, String> {
+        let names = [Some(&fields.alloc), Some(&fields.free), fields.name.as_ref()];
+        if names.into_iter().flatten().any(|name| name.trim().is_empty()) {
+            return Err("`name`, `alloc` and `free` must not be empty".into());
+        }
         let mut alloc = Shape { throws: true, ..Shape::new(Role::Allocate, [None; 4]) };
         let [pointer, size, count, out] = &mut alloc.arguments;
         match fields.pointer.unwrap_or(Value::Result) {
@@ -215,6 +219,7 @@ mod tests {
             ("alloc=a,free=f", "`size` is missing"),
             ("alloc=a,free=f,size=arg9", "`arg9`"),
             ("alloc=a,fre=f", "`fre`"),
+            ("name=,alloc=a,free=f,size=8", "must not be empty"),
         ] {
             assert!(text.parse::<DeclaredAllocator>().unwrap_err().contains(cause), "{text}");
         }

@@ -18,7 +18,7 @@ use crate::binary::{Binary, Needs, Symbol, Symbols};
 use crate::capture::bpf::Uprobe;
 use crate::capture::catalog::{Catalog, Function};
 use crate::capture::heap::Pool;
-use crate::model::{Kind, KindClass};
+use crate::model::{Kind, KindClass, Severity};
 use crate::runtime::jvm;
 use crate::runtime::python::{self, Build, Unsupported};
 use crate::sys::files::Root;
@@ -216,16 +216,24 @@ impl Inspector {
             }
         }
         for allocator in self.wanted.allocators.clone() {
-            let family =
-                if allocator.class == KindClass::Heap { HEAP_FAMILY } else { &allocator.name };
+            // Those that share a function to free with share their blocks.
+            let freer = format!("{}()", allocator.functions[0].0);
+            let family = if allocator.class == KindClass::Heap { HEAP_FAMILY } else { &freer };
             let pool = self.pool(allocator.class, family);
             for (name, shape) in &allocator.functions {
                 let function = describe(name, &allocator.name, allocator.class, pool, *shape);
-                found.extend(
-                    self.find(symbols, name)
-                        .into_iter()
-                        .map(|symbol| (symbol, *shape, function.clone())),
-                );
+                for symbol in self.find(symbols, name) {
+                    let mut others = found.iter().filter(|(other, ..)| *other == symbol);
+                    if let Some((.., other)) = others.find(|(.., other)| other.pool != pool) {
+                        let text = format!(
+                            "`{name}` is probed for {} already, so the figures of {} are wrong. \
+                             Declare functions that only it uses.",
+                            other.kind.name, allocator.name
+                        );
+                        catalog.note(Severity::Warning, text);
+                    }
+                    found.push((symbol, *shape, function.clone()));
+                }
             }
         }
 

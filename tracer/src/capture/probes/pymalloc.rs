@@ -15,8 +15,7 @@ const FUNCTIONS: [&str; 4] =
 pub const READERS: [&str; 2] = ["PyObject_Malloc", "PyMem_Malloc"];
 const LONGEST_NOP: u64 = 15;
 
-/// An entry of a table, by ELF addresses. `function` and `nop` differ only in their lowest byte, so
-/// a running thread sees one or the other, never a mixture.
+/// An entry of a table, by ELF addresses.
 #[derive(Clone, Copy, Debug)]
 pub struct Detour {
     pub slot: u64,
@@ -51,9 +50,11 @@ fn detours(binary: &Binary, readers: [Symbol; 2]) -> Option<(Vec<Symbol>, Vec<De
             || it.try_immediate(1).is_ok_and(|value| value == functions[0].address)
     };
     let inlined = readers.iter().flat_map(|it| binary.instructions(&it.range())).any(names_malloc);
-    let detour = |slot| {
+    let detour = |slot: u64| {
         let function = function_in(binary, slot)?.address;
-        Some(Detour { slot, function, nop: nop_before(binary, function)? })
+        let nop = nop_before(binary, function)?;
+        // A running thread must see the old address or the new, never a mixture.
+        slot.is_multiple_of(8).then_some(Detour { slot, function, nop })
     };
     let detours = tables.into_iter().filter(|_| inlined).flat_map(slots).map(detour);
     let detours = detours.collect::<Option<_>>()?;
@@ -73,7 +74,7 @@ fn function_in(binary: &Binary, slot: u64) -> Option<Symbol> {
 }
 
 fn nop_before(binary: &Binary, function: u64) -> Option<u64> {
-    let starts = (1..=LONGEST_NOP.min(function & 0xff)).map(|length| function - length);
+    let starts = (1..=LONGEST_NOP.min(function)).map(|length| function - length);
     starts.into_iter().find(|&start| {
         let first = binary.instructions(&(start..function)).next();
         first.is_some_and(|it| it.mnemonic() == Mnemonic::Nop && it.next_ip() == function)

@@ -63,7 +63,7 @@ impl Tracee {
             let mut held = [0; 8];
             // An entry that the job has changed itself already fails the test for pymalloc.
             if memory.read_exact_at(&mut held, slot).is_ok() && held == old.to_le_bytes() {
-                memory.write_all_at(&[new as u8], slot)?;
+                memory.write_all_at(&new.to_le_bytes(), slot)?;
             }
         }
         Ok(())
