@@ -173,7 +173,7 @@ fn pymalloc_is_counted_exactly_or_said_to_be_unseen() {
         // The interpreter keeps a few objects for reuse.
         assert!((200 * 333..200 * 333 + 1000).contains(&live), "{version}: {live}");
     }
-    assert!(counted.contains(&"system"), "{counted:?}");
+    assert!(counted.contains(&"system") && counted.len() > 3, "{counted:?}");
 }
 
 #[test]

@@ -75,3 +75,23 @@ fn a_sidecar_traces_it_by_the_pids_that_they_share() {
     let live = finish(trace().arg("export").arg(&file).args(["--format", "folded"])).success();
     assert_named(&Folded::parse(&live.stdout));
 }
+
+#[test]
+fn a_reused_pid_is_a_new_process() {
+    let folder = scratch();
+    let file = folder.path().join("job.trace");
+    // The counter is that of the new namespace.
+    let script = "for status in 1 2; do echo 500 >/proc/sys/kernel/ns_last_pid; sh -c \"exit $status\"; done; :";
+    let mut run = Command::new("unshare");
+    run.args(["--pid", "--fork", "--mount-proc"]).arg(trace_path());
+    finish(run.args(["run", "--mode", "exact", "-o"]).arg(&file).args(["--", "sh", "-c", script]))
+        .success();
+    let report = finish(trace().args(["report", "--json"]).arg(&file)).success().stdout;
+    let report: Value = serde_json::from_str(&report).unwrap();
+    let all = report["processes"].as_array().unwrap();
+    for status in ["1", "2"] {
+        let ended =
+            |it: &&Value| it["pid"] == 501 && it["state"].as_str().unwrap().ends_with(status);
+        assert_eq!(all.iter().filter(ended).count(), 1, "{all:?}");
+    }
+}

@@ -150,8 +150,9 @@ fn a_dump_shows_sleeping_and_running_java_threads() {
 
 #[test]
 fn code_and_classes_that_are_freed_never_lend_their_names() {
+    const SWEPT: Tier = (&["-Xbatch", "-XX:TieredStopAtLevel=1", "-XX:SweeperThreshold=0"], C1.1);
     const UNCOUNTED: Tier = (&["-Xint", "-XX:-UsePerfData"], 0);
-    for (jdk, tier) in [(17, INTERPRETED), (17, C1), (25, UNCOUNTED), (25, C1)] {
+    for (jdk, tier) in [(17, INTERPRETED), (17, SWEPT), (25, UNCOUNTED), (25, C1)] {
         let mut job = Job::start(frames(jdk, tier, "reload"));
         let tracer = Tracer::attach(job.pid(), &[]);
         for round in 1..=6 {

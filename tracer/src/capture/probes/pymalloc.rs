@@ -4,7 +4,7 @@
 //! inlined in hundreds of places, each behind a test of whether the table still holds pymalloc.
 //! An entry that points at the `nop` before the function fails that test and does the same work.
 
-use iced_x86::{Instruction, Mnemonic};
+use iced_x86::{Instruction, Mnemonic, Register};
 
 use crate::binary::{Binary, Symbol, Symbols};
 
@@ -45,6 +45,9 @@ fn detours(binary: &Binary, readers: [Symbol; 2]) -> Option<(Vec<Symbol>, Vec<De
     let slots = |table: u64| (table..).step_by(8).take(FUNCTIONS.len());
     let functions: Vec<Symbol> =
         slots(tables[0]).map(|slot| function_in(binary, slot)).collect::<Option<_>>()?;
+    if tables[0] == tables[1] || function_in(binary, tables[1])? != functions[0] {
+        return None;
+    }
     let names_malloc = |it: Instruction| {
         it.memory_displacement64() == functions[0].address
             || it.try_immediate(1).is_ok_and(|value| value == functions[0].address)
@@ -63,8 +66,20 @@ fn detours(binary: &Binary, readers: [Symbol; 2]) -> Option<(Vec<Symbol>, Vec<De
 
 /// The first slot that `reader` reads a function from.
 fn table(binary: &Binary, reader: Symbol) -> Option<u64> {
-    let reads = binary.instructions(&reader.range()).filter(Instruction::is_ip_rel_memory_operand);
-    reads.map(|it| it.ip_rel_memory_address()).find(|&slot| function_in(binary, slot).is_some())
+    // Position-independent code may first take the address of the structure around the table.
+    let mut bases = Vec::new();
+    binary.instructions(&reader.range()).find_map(|it| {
+        let base = match it.memory_base() {
+            Register::RIP => 0,
+            base => bases.iter().rfind(|(register, _)| *register == base).map(|(_, at)| *at)?,
+        };
+        let slot = it.memory_displacement64().wrapping_add(base);
+        if it.mnemonic() == Mnemonic::Lea {
+            bases.push((it.op0_register(), slot));
+            return None;
+        }
+        function_in(binary, slot).map(|_| slot)
+    })
 }
 
 fn function_in(binary: &Binary, slot: u64) -> Option<Symbol> {
