@@ -74,7 +74,7 @@ fn covers(binary: &Binary, symbol: &Sym, address: u64) -> bool {
 
 fn expand(symbol: &Sym, module: &Option<String>) -> Vec<Frame> {
     let frame = |name: &str, place: Option<&CodeInfo>, inlined| Frame {
-        function: Some(without_clone_suffix(&demangled(name)).to_owned()),
+        function: Some(plain_name(&demangled(name)).to_owned()),
         module: module.clone(),
         file: place.map(|place| tidy(&place.to_path())),
         line: place.and_then(|place| place.line).filter(|&line| line != 0),
@@ -106,7 +106,9 @@ fn tidy(path: &Path) -> String {
     tidy.to_string_lossy().into_owned()
 }
 
-fn without_clone_suffix(name: &str) -> &str {
+/// Without a clone's suffix, or the prefix of glibc's aliases for its own use.
+fn plain_name(name: &str) -> &str {
+    let name = name.strip_prefix("__GI_").unwrap_or(name);
     let end = CLONE_SUFFIXES.iter().filter_map(|suffix| name.find(suffix)).min();
     &name[..end.filter(|&end| end > 0).unwrap_or(name.len())]
 }

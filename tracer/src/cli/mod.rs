@@ -16,7 +16,7 @@ mod run;
 mod supervisor;
 mod time_flags;
 mod top;
-mod values;
+pub mod values;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
