@@ -63,7 +63,11 @@ fn shorten(name: &str) -> Cow<'_, str> {
             } else if rest[length..].starts_with(" const") {
                 taken += " const".len();
             }
-        } else if c == ' ' && !rest.starts_with(" [") && !short.contains("operator") {
+        } else if c == ' '
+            && !rest.starts_with(" [")
+            && !short.ends_with("[clone")
+            && !short.contains("operator")
+        {
             // What came before was the return type, unless nothing but a qualifier follows.
             if rest.contains(['(', '<', ':']) {
                 short.clear();
