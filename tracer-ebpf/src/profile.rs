@@ -73,8 +73,9 @@ fn stand_in(in_kernel: bool) -> Option<&'static mut Thread> {
     thread.walk.start = Cursor::interrupted(registers(thread));
     if let Some(own) = Thread::existing() {
         thread.walk.start.pc = undo_uprobe(thread.walk.start.pc, in_kernel);
-        follow_call(thread, own, 0);
-        follow_call(thread, own, 1);
+        let [inner, outer] = own.memory.calls.each_ref().map(|call| (call.sp, call.return_address));
+        follow_call(thread, 0, inner);
+        follow_call(thread, 1, nested_call(inner.0).filter(|_| outer.0 == 0).unwrap_or(outer));
     }
     Some(thread)
 }
@@ -92,12 +93,21 @@ fn undo_uprobe(pc: u64, in_kernel: bool) -> u64 {
     }
 }
 
+/// The place and the value of the return address of a probed call inside the one at `sp`, such as
+/// `malloc`'s own `mmap`. It is not reported, so only the kernel has them.
+#[inline(always)]
+fn nested_call(sp: u64) -> Option<(u64, u64)> {
+    let innermost: u64 = read(Task::current().get(Field::TaskProbing), Field::ProbingReturns);
+    let slot: u64 = read(innermost, Field::ReturnSlot);
+    (slot != 0 && slot != sp).then(|| (slot, read(innermost, Field::ReturnAddress)))
+}
+
 /// A return probe hides its function's caller, and then has the thread pass through a trampoline,
 /// which starts a page.
 #[inline(always)]
-fn follow_call(thread: &mut Thread, own: &Thread, layer: usize) {
-    let (from, to) = (&own.memory.calls[layer], &mut thread.memory.calls[layer]);
-    (to.sp, to.return_address) = (from.sp, from.return_address);
+fn follow_call(thread: &mut Thread, layer: usize, call: (u64, u64)) {
+    let to = &mut thread.memory.calls[layer];
+    (to.sp, to.return_address) = call;
     let start = &mut thread.walk.start;
     if start.pc % PAGE_BYTES >= TRAMPOLINE_BYTES || to.return_address == 0 {
         return;

@@ -123,7 +123,9 @@ fn samples_that_cut_into_exact_mode_s_probes_spoil_neither_profile() {
         Recording::by_attach(scenario(SOURCE, "allocating"), &["--wall", "--frequency", "2000"]);
     let (cpu, blocks) = (recording.folded("cpu"), recording.folded_counts("allocated"));
     assert_eq!(blocks.under(&["allocating", "churn"]), blocks.total(), "{blocks}");
-    assert!(cpu.under(&["allocating", "churn"]) * 100 > cpu.total() * 95, "{cpu}");
+    // Emulation spends long on the first run of each instruction, wherever in a trap that is.
+    let percent = if in_guest() { 50 } else { 95 };
+    assert!(cpu.under(&["allocating", "churn"]) * 100 > cpu.total() * percent, "{cpu}");
 }
 
 #[test]
