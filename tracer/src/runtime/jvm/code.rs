@@ -56,7 +56,10 @@ impl Jvm {
         let words = pointer(memory, start, fields.frame_words)? as u32;
         let mut rule = match words {
             2..MAX_FRAME_WORDS => Rule::pushed(words as i32 * 8),
-            _ => Rule::FRAME_POINTER,
+            _ => {
+                let length = (pc - code).min(MAX_PROLOGUE_BYTES);
+                prologue::in_stub(&memory.bytes(pc - length, length).unwrap_or_default())
+            }
         };
         if interrupted {
             let complete = short(memory, start, fields.frame_complete)? as i16;

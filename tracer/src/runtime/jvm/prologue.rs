@@ -38,6 +38,18 @@ pub fn leaving(code: &[u8]) -> Option<Rule> {
     None
 }
 
+/// For a stub that keeps a frame pointer, after `code`. The one that guards a method's entry pushes
+/// a word before it builds its frame.
+pub fn in_stub(code: &[u8]) -> Rule {
+    const ENTER: &[u8] = b"\x55\x48\x8b\xec";
+    const PUSH_MINUS_ONE: &[u8] = b"\x68\xff\xff\xff\xff";
+    let mut rule = Rule::FRAME_POINTER;
+    if memchr::memmem::rfind(code, ENTER).is_some_and(|at| code[..at].ends_with(PUSH_MINUS_ONE)) {
+        (rule.offset, rule.bp) = (rule.offset + 8, rule.bp - 1);
+    }
+    rule
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -47,6 +59,13 @@ mod tests {
         // mov [rsp-0x14000], eax; push rbp; sub rsp, 0x30
         let code = b"\x89\x84\x24\x00\xc0\xfe\xff\x55\x48\x83\xec\x30";
         assert_eq!([7, 8, 12].map(|end| entering(&code[..end]).offset), [8, 16, 64]);
+    }
+
+    #[test]
+    fn a_word_below_a_stubs_return_address_is_passed_over() {
+        let barrier = b"\x68\xff\xff\xff\xff\x55\x48\x8b\xec\x53";
+        assert_eq!((in_stub(barrier).offset, in_stub(barrier).bp), (24, -3));
+        assert_eq!(in_stub(&[&barrier[..], &barrier[5..]].concat()), Rule::FRAME_POINTER);
     }
 
     #[test]
