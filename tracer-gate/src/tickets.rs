@@ -9,12 +9,17 @@ const FILTER_BITS: u32 = 20;
 const SLOT_BITS: u32 = 19;
 /// How far from its first slot a block may be.
 const REACH: usize = 32;
+const NEAR_BITS: u32 = 11;
+const NEAR_REACH: usize = 8;
 /// No block has either address.
 const VACANT: u64 = 0;
 const MOVING: u64 = 1;
 
 /// How many sampled blocks have each hash. Nearly every call reads one zero here and no more.
 static FILTER: [AtomicU8; 1 << FILTER_BITS] = [const { AtomicU8::new(0) }; _];
+/// Tried first, so that a small heap does not fault in the pages of the large table one by one.
+static NEAR_SLOTS: [AtomicU64; (1 << NEAR_BITS) + NEAR_REACH] =
+    [const { AtomicU64::new(VACANT) }; _];
 static SLOTS: [AtomicU64; (1 << SLOT_BITS) + REACH] = [const { AtomicU64::new(VACANT) }; _];
 
 /// Neighbouring blocks share a cache line.
@@ -23,8 +28,10 @@ fn filter(block: u64) -> &'static AtomicU8 {
     &FILTER[(block >> 4 ^ block >> (4 + FILTER_BITS)) as usize % FILTER.len()]
 }
 
-fn slots(block: u64) -> &'static [AtomicU64] {
-    &SLOTS[(block.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize..][..REACH]
+fn slots(block: u64) -> impl Iterator<Item = &'static AtomicU64> {
+    let first = |bits| (block.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits)) as usize;
+    let near = &NEAR_SLOTS[first(NEAR_BITS)..][..NEAR_REACH];
+    near.iter().chain(&SLOTS[first(SLOT_BITS)..][..REACH])
 }
 
 #[inline(always)]
@@ -49,7 +56,7 @@ impl Ticket {
             slot.load(Relaxed) == VACANT
                 && slot.compare_exchange(VACANT, block, AcqRel, Relaxed).is_ok()
         };
-        let slot = slots(block).iter().find(claim)?;
+        let slot = slots(block).find(claim)?;
         filter(block).fetch_add(1, Relaxed);
         Some(Self { slot, block })
     }
@@ -59,7 +66,7 @@ impl Ticket {
         if block <= MOVING || !may_have(block) {
             return None;
         }
-        let slot = slots(block).iter().find(|slot| slot.load(Relaxed) == block)?;
+        let slot = slots(block).find(|slot| slot.load(Relaxed) == block)?;
         slot.compare_exchange(block, MOVING, AcqRel, Relaxed).ok()?;
         Some(Self { slot, block })
     }

@@ -86,6 +86,14 @@ fn every_function_has_exact_mode_s_stack_however_it_is_bound() {
 }
 
 #[test]
+fn more_samples_than_the_gate_holds_are_owned_up_to() {
+    let flags = ["--mode", "sampled", "--sample-bytes", "1", "--buffer", "256MiB"];
+    let recording = Recording::by_attach(scenario(LEAKS, "crowd"), &flags);
+    assert!((450_000..600_000).contains(&recording.number("/heap/current_live")));
+    assert!(recording.text().contains("--sample-bytes"), "{}", recording.text());
+}
+
+#[test]
 fn a_realloc_moves_fails_or_frees_and_errno_is_the_allocator_s() {
     let recording = Recording::by_attach(scenario(LEAKS, "reallocs"), EVERY_BLOCK);
     let live = recording.folded("live");
