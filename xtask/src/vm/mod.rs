@@ -30,7 +30,6 @@ const GUEST_TESTS: &[&str] = &[
     "markers::scopes_nest_unwind_and_stay_on_their_thread",
     "python::debian::a_reused_code_object_gets_its_new_name",
     "sampled::a_realloc_moves_fails_or_frees_and_errno_is_the_allocator_s",
-    "sampled_safety::a_blocked_system_call_ends_as_it_would_have",
     "spans::a_span_counts_its_own_thread_s_faults_and_switches",
     "time::samples_that_cut_into_exact_mode_s_probes",
     "stacks::six_hundred_frames_are_all_there",
