@@ -1,6 +1,6 @@
 //! Following calls of allocator functions.
 
-use tracer_common::arch::{PAGE_BYTES, reg};
+use tracer_common::arch::PAGE_BYTES;
 use tracer_common::event::{Heap, NO_STACK, Tag};
 use tracer_common::kernel::Field;
 use tracer_common::probe::{Argument, Cookie, Place, Role};
@@ -116,9 +116,8 @@ fn report_at_entry(thread: &mut Thread, cookie: Cookie, sp: u64, address: u64, s
 }
 
 #[inline(always)]
-pub fn leave(thread: &mut Thread, cookie: Cookie) {
+pub fn leave(thread: &mut Thread, cookie: Cookie, result: u64) {
     let (pc, sp) = (thread.walk.start.pc, thread.walk.start.sp);
-    let result = thread.arguments[usize::from(reg::AX)];
     let call = call_of(thread, cookie);
     if call.sp + 8 != sp || (cookie.is(Role::Exit) && call.return_address != pc) {
         return;

@@ -7,6 +7,7 @@
 use tracer_common::event::{Pair, Tag, end};
 use tracer_common::kernel::Field;
 use tracer_common::mix;
+use tracer_common::process::Settings;
 use tracer_common::python::{
     BYTES_DATA, LENGTH, Layout, MAX_LINE_TABLE, MAX_PYTHON_FRAMES, MAX_TEXT,
 };
@@ -29,7 +30,7 @@ const HEADER_BYTES: u64 = 192;
 pub struct PythonWalk {
     layout: Layout,
     watches_code: u64,
-    image: u64,
+    pub image: u64,
     /// The thread's `pthread_t`.
     pthread: u64,
     /// Its thread state when last seen. Checked before each use.
@@ -43,24 +44,13 @@ pub struct PythonWalk {
 }
 
 #[inline(always)]
-pub fn prepare(thread: &mut Thread, image: u64) {
-    let walk = &mut thread.python;
-    walk.image = image;
-    match maps::settings(thread.ids.pid) {
-        Some(settings) if settings.image == image => {
-            walk.layout = settings.python;
-            walk.watches_code = settings.watches_code.into();
-        }
-        _ => walk.layout.interpreters = 0,
-    }
-}
-
-#[inline(always)]
 pub fn walk(thread: &mut Thread) {
     let walk = &mut thread.python;
-    if walk.layout.interpreters == 0 {
-        return;
-    }
+    let has_python =
+        |settings: &&Settings| settings.image == walk.image && settings.python.interpreters != 0;
+    let Some(settings) = maps::settings(thread.ids.pid).filter(has_python) else { return };
+    walk.layout = settings.python;
+    walk.watches_code = settings.watches_code.into();
     walk.pthread = Task::current().get(Field::TaskThreadPointer);
     walk.frame = 0;
     walk.next_interpreter = NOT_BEGUN;

@@ -39,6 +39,9 @@ pub struct Walk {
     pub failed: u32,
     /// A frame of Python's evaluation loop was passed.
     evaluates: u32,
+    /// The previous frame's address and rule, which a recursive call has again.
+    last_pc: u64,
+    last_rule: Rule,
     /// The ranges of memory that `send_ranges` is to send.
     pub ranges: [[u64; 2]; 4],
     pub stack: Record<event::Stack>,
@@ -60,7 +63,7 @@ impl Walk {
 pub fn capture(thread: &mut Thread) -> u64 {
     let Some(identity) = maps::identity(thread.ids.pid) else { return NO_STACK };
     thread.walk.stack.body.space = identity.space;
-    python::prepare(thread, identity.image);
+    thread.python.image = identity.image;
     thread.walk.sending = thread.walk.verbatim;
     thread.walk.failed = 0;
     repeat::<_, Pass>(1, thread);
@@ -76,6 +79,7 @@ impl Body<Thread> for Pass {
         thread.memory.forget();
         let walk = &mut thread.walk;
         walk.evaluates = 0;
+        walk.last_pc = !walk.start.pc;
         walk.stack.body.id = walk.stack.body.space;
         walk.stack.body.cursor = walk.start;
         walk.stack.body.words = 0;
@@ -115,7 +119,14 @@ impl Body<Thread> for NativeFrame {
     #[inline(always)]
     fn run(thread: &mut Thread) -> bool {
         let mut word = thread.walk.stack.body.cursor.pc;
-        let mut found = find_rule(rule_key(thread.walk.stack.body.space, word));
+        if word != thread.walk.last_pc {
+            let Some(rule) = find_rule(rule_key(thread.walk.stack.body.space, word)) else {
+                thread.walk.stack.body.native_end = end::RESUME;
+                return false;
+            };
+            (thread.walk.last_pc, thread.walk.last_rule) = (word, rule);
+        }
+        let mut found = Some(thread.walk.last_rule);
         if let Some(guard) = found.filter(|rule| rule.is(Base::Guard)) {
             word = compiled_word(guard, word, read_user);
             let stack = &thread.walk.stack.body;

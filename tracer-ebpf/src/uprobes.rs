@@ -17,6 +17,10 @@ use crate::{heap, loader, ops, python, spans};
 #[uprobe]
 fn enter(context: ProbeContext) -> u32 {
     if let Some((thread, cookie)) = begin(&context) {
+        macro_rules! save {
+            ($($index:literal)*) => { $(thread.arguments[$index] = register(&context, $index);)* };
+        }
+        save!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14);
         if cookie.role <= Role::Acquire as u8 {
             heap::enter(thread, cookie);
         } else if cookie.is(Role::Loader) {
@@ -43,13 +47,13 @@ fn leave(context: RetProbeContext) -> u32 {
             thread.walk.start.pc = read_user(thread.walk.start.sp);
             thread.walk.start.sp += 8;
         }
-        heap::leave(thread, cookie);
+        heap::leave(thread, cookie, register(&context, reg::AX));
         thread.set_busy(false);
     }
     0
 }
 
-/// If the probe is armed: the thread, with its registers in `arguments` and `walk.start`.
+/// If the probe is armed: the thread, with its place in `walk.start`.
 #[inline(always)]
 fn begin(context: &impl EbpfContext) -> Option<(&'static mut Thread, Cookie)> {
     if config(|config| &config.empty_probes) != 0 {
@@ -65,18 +69,17 @@ fn begin(context: &impl EbpfContext) -> Option<(&'static mut Thread, Cookie)> {
         return None;
     }
     thread.set_busy(true);
-    // SAFETY: a uprobe's context is a `pt_regs`. Volatile, since it must be read word by word.
-    let register =
-        |index: u8| unsafe { ptr::read_volatile(context.as_ptr().cast::<u64>().add(index.into())) };
-    macro_rules! save {
-        ($($index:literal)*) => { $(thread.arguments[$index] = register($index);)* };
-    }
-    save!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14);
-    thread.walk.start.pc = register(reg::IP);
-    thread.walk.start.sp = register(reg::SP);
-    thread.walk.start.bp = register(reg::BP);
-    thread.walk.start.bx = register(reg::BX);
+    thread.walk.start.pc = register(context, reg::IP);
+    thread.walk.start.sp = register(context, reg::SP);
+    thread.walk.start.bp = register(context, reg::BP);
+    thread.walk.start.bx = register(context, reg::BX);
     Some((thread, cookie))
+}
+
+#[inline(always)]
+fn register(context: &impl EbpfContext, index: u8) -> u64 {
+    // SAFETY: a uprobe's context is a `pt_regs`. Volatile, since it must be read word by word.
+    unsafe { ptr::read_volatile(context.as_ptr().cast::<u64>().add(index.into())) }
 }
 
 /// An argument of the probed function; zero if it has none of that meaning.
