@@ -17,7 +17,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("recording", &[]),
     ("analysis", &[]),
     ("report", &["analysis"]),
-    ("tui", &["analysis"]),
+    ("tui", &["analysis", "report"]),
 ];
 /// The wiring, which may import everything.
 const UNRESTRICTED: &[&str] = &["cli", "lib", "main"];
