@@ -14,6 +14,7 @@ mod harness;
 mod heap;
 mod java;
 mod jit;
+mod manual;
 mod mappings;
 mod markers;
 mod modes;

@@ -87,17 +87,28 @@ impl Quality {
                 format!("From {time:.1} s the mode was {}: {reason}.", change.mode),
             );
         }
-        for process in scope.processes().filter(|process| process.unseen >= 100_000_000) {
-            if process.parent.is_some() && process.started > 0 {
-                let (pid, time) = (process.pid, process.unseen as f64 / 1e9);
-                say(Severity::Info, format!("The first {time:.2} s of process {pid} went unseen."));
-            }
+        let late: Vec<_> = scope
+            .processes()
+            .filter(|process| process.unseen >= 100_000_000 && process.started > 0)
+            .collect();
+        if let Some(worst) = late.iter().max_by_key(|process| process.unseen) {
+            let (pid, time) = (worst.pid, worst.unseen as f64 / 1e9);
+            let others = if late.len() > 1 {
+                format!(", and over 0.1 s of {} more", late.len() - 1)
+            } else {
+                String::new()
+            };
+            say(
+                Severity::Info,
+                format!("The first {time:.2} s of process {pid} went unseen{others}."),
+            );
         }
     }
 
-    /// The standard error of an amount of memory; absent if amounts are exact.
+    /// The standard error of an amount of memory; absent if amounts are exact. It is never less
+    /// than one sample: finding none does not show that there is nothing.
     pub fn error_of(&self, bytes: u64) -> Option<u64> {
-        self.sample_bytes.map(|sample| (bytes as f64 * sample as f64).sqrt() as u64)
+        self.sample_bytes.map(|sample| (bytes.max(sample) as f64 * sample as f64).sqrt() as u64)
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
