@@ -19,7 +19,7 @@ use crate::maps::{self, RULES};
 use crate::python;
 use crate::ring::{self, Record, Urgency};
 use crate::task::Task;
-use crate::thread::Thread;
+use crate::thread::{Loaded, Thread};
 
 /// The most of a stack that one event copies. The next event gets further.
 const MAX_COPY_BYTES: u64 = 1 << 20;
@@ -27,6 +27,8 @@ const MAX_COPY_BYTES: u64 = 1 << 20;
 const BLIND_COPY_BYTES: u64 = 64 << 10;
 /// A stack's top is no further than this from its pointer.
 const MAX_STACK_BYTES: u64 = 1 << 30;
+
+const PLAIN_RUN: u32 = 6;
 
 #[repr(C)]
 pub struct Walk {
@@ -118,6 +120,12 @@ struct NativeFrame;
 impl Body<Thread> for NativeFrame {
     #[inline(always)]
     fn run(thread: &mut Thread) -> bool {
+        if thread.walk.sending == 0 && pass_plain_frames(thread) {
+            return true;
+        }
+        if thread.walk.stack.body.words >= MAX_NATIVE_FRAMES {
+            return false;
+        }
         let mut word = thread.walk.stack.body.cursor.pc;
         if word != thread.walk.last_pc {
             let Some(rule) = find_rule(rule_key(thread.walk.stack.body.space, word)) else {
@@ -152,6 +160,33 @@ impl Body<Thread> for NativeFrame {
         }
         step == Step::Caller
     }
+}
+
+/// Hashes up to [`PLAIN_RUN`] frames of the commonest sort without a call.
+/// Returns whether it got through them all.
+#[inline(always)]
+fn pass_plain_frames(thread: &mut Thread) -> bool {
+    let (walk, window) = (&mut thread.walk, &thread.memory.window.body);
+    let stack = &mut walk.stack.body;
+    let mut pass = || {
+        let mut cursor = stack.cursor;
+        if cursor.pc != walk.last_pc {
+            walk.last_rule = bytemuck::cast(maps::cached(rule_key(stack.space, cursor.pc))?);
+            walk.last_pc = cursor.pc;
+        }
+        let rule = walk.last_rule;
+        if !rule.is(Base::Sp)
+            || stack.words >= MAX_NATIVE_FRAMES
+            || rule.step(&mut cursor, &mut Loaded(window)) != Step::Caller
+        {
+            return None;
+        }
+        walk.evaluates |= u32::from(rule.evaluates);
+        (stack.id, stack.words, stack.cursor) =
+            (mix(stack.id, stack.cursor.pc), stack.words + 1, cursor);
+        Some(())
+    };
+    (0..PLAIN_RUN).all(|_| pass().is_some())
 }
 
 #[inline(always)]

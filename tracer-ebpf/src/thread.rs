@@ -213,3 +213,13 @@ impl Words for Memory {
         Some(self.window.body.words[index(address)])
     }
 }
+
+/// Only what the window holds already.
+pub struct Loaded<'a>(pub &'a Window);
+
+impl Words for Loaded<'_> {
+    #[inline(always)]
+    fn word(&mut self, address: u64) -> Option<u64> {
+        (address & !(WINDOW_BYTES - 1) == self.0.address).then(|| self.0.words[index(address)])
+    }
+}

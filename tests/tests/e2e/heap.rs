@@ -169,7 +169,14 @@ fn an_address_reused_during_a_realloc_is_not_confused() {
 
 #[test]
 fn tracing_outlives_the_main_thread() {
-    let job = || scenario("heap/threads.c", "main_exits_after_attach");
+    // A libc of its own, so that no other test's detach falls between the exit and the new probes.
+    let folder = scratch();
+    fs::copy("/lib/x86_64-linux-gnu/libc.so.6", folder.path().join("libc.so.6")).unwrap();
+    let job = || {
+        let mut job = scenario("heap/threads.c", "main_exits_after_attach");
+        job.env("LD_LIBRARY_PATH", folder.path());
+        job
+    };
     for recording in [Recording::by_attach(job(), &[]), Recording::by_run(job(), &[])] {
         recording.folded("live").assert_under(&["orphan", "orphan_leak"], 12_300);
     }

@@ -1,7 +1,7 @@
 //! Sending each record of the ring to the code that it is for.
 
 use bytemuck::Pod;
-use tracer_common::event::{Farewell, Header, LAST_STACK, Name, Pair, REMAINS, Tag};
+use tracer_common::event::{Farewell, Header, LAST_STACK, Name, Pair, REMAINS, Stack, Tag};
 
 use super::Collector;
 use crate::capture::incident::{Stilled, text};
@@ -38,7 +38,9 @@ impl Collector {
             Tag::Window if header.detail == REMAINS => tracee.stacks.java.on_remains(view(body)?),
             Tag::Window => tracee.on_window(tid, view(body)?),
             Tag::Stack => {
-                tracee.on_stack(shared, tid, view(body)?);
+                let stack: &Stack = view(body)?;
+                tracee.notice_space(shared, stack.space);
+                tracee.on_stack(shared, tid, stack);
                 tracee.sync(shared);
             }
             Tag::Code => view(body).map(|&Pair(id, address)| tracee.on_code(tid, id, address))?,

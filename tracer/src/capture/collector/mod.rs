@@ -66,6 +66,7 @@ pub struct Collector {
     announced: bool,
     /// How much memory the tracer may hold before its cap is looked at again.
     memory_excused: u64,
+    memory_due: Nanos,
     /// Processes that were seen to have ended or called `exec`, with no event yet.
     moved: Vec<ProcessId>,
     /// Running threads that have sent their stacks for a snapshot.
@@ -120,6 +121,7 @@ impl Collector {
             time_samplers: Vec::new(),
             announced: false,
             memory_excused: 0,
+            memory_due: 0,
             moved,
             caught,
         })
@@ -155,6 +157,7 @@ impl Collector {
                 self.advance(now);
                 self.keep_house(now);
             }
+            self.mind_memory(now);
             *progress.lock().unwrap_or_else(PoisonError::into_inner) = self.progress();
             match requests.try_recv() {
                 Ok(Request::Stop) => break,
@@ -235,7 +238,6 @@ impl Collector {
         for text in self.shared.kernel.complaints() {
             self.shared.catalog.note(Severity::Warning, text);
         }
-        self.mind_memory();
         self.reconcile();
         for tracee in self.tracees.values_mut() {
             tracee.poll_mappings(&mut self.shared);

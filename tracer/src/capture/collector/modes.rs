@@ -5,7 +5,7 @@ use aya::programs::perf_event::{PerfEventConfig, SoftwareEvent};
 
 use super::Collector;
 use crate::capture::clock::SECOND;
-use crate::model::{Bytes, Mode, ModeChange, Record, Severity};
+use crate::model::{Bytes, Mode, ModeChange, Nanos, Record, Severity};
 use crate::sys::host;
 
 pub const PAGE_PROGRAM: &str = "page_fault";
@@ -73,7 +73,11 @@ impl Collector {
     }
 
     /// Keeps the tracer from becoming the host's next problem.
-    pub(super) fn mind_memory(&mut self) {
+    pub(super) fn mind_memory(&mut self, now: Nanos) {
+        if now < self.memory_due {
+            return;
+        }
+        self.memory_due = now + SECOND;
         let (used, cap) = (host::own_memory(), self.shared.options.max_memory);
         // What a step down frees stays with the allocator, to be used again.
         if used <= cap.max(self.memory_excused) {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tracer_common::event::Library;
-use tracer_common::process::Settings;
+use tracer_common::process::{Identity, Settings};
 
 use super::Tracee;
 use super::code_map::Scan;
@@ -81,6 +81,17 @@ impl Tracee {
     pub fn change_space(&mut self, shared: &mut Shared, space: u64) {
         self.stacks.forget_rules(&mut shared.kernel, self.identity.space);
         self.identity.space = space;
+    }
+
+    /// A stack has come from `space`. If that is news, the report of an unload was lost.
+    pub fn notice_space(&mut self, shared: &mut Shared, space: u64) {
+        let is_latest = |now: Identity| (now.image, now.space) == (self.identity.image, space);
+        if space != self.identity.space
+            && shared.kernel.identity(self.record.pid).is_some_and(is_latest)
+        {
+            self.change_space(shared, space);
+            self.scan(shared, Scan::Replace);
+        }
     }
 
     pub fn on_program(&mut self, shared: &mut Shared, program: &Library) {
