@@ -40,9 +40,18 @@ fn a_stack_too_deep_to_follow_is_marked() {
 }
 
 #[test]
-fn code_without_unwind_tables_cuts_the_stack_and_says_so() {
-    let recording = shape("untabled");
-    recording.folded("live").assert_under(&[CUT, "opaque", "leaf"], 1000);
+fn code_without_unwind_tables_is_followed_by_its_instructions() {
+    shape("untabled").folded("live").assert_under(&["_start", "untabled", "opaque", "leaf"], 1000);
+}
+
+#[test]
+fn code_with_neither_a_table_nor_a_symbol_cuts_the_stack_and_says_so() {
+    let folder = scratch();
+    let program = folder.path().join("shapes");
+    let built = Fixture::new("stacks/shapes.c").build();
+    finish(Command::new("objcopy").arg("--strip-symbol=opaque").arg(built).arg(&program)).success();
+    let recording = Recording::by_attach(Command::new(program).arg("untabled"), &[]);
+    recording.folded("live").assert_under(&[CUT, "shapes", "leaf"], 1000);
     assert!(recording.number("/quality/incomplete_stacks") > 0);
     assert!(recording.text().contains("incomplete"), "{}", recording.text());
 }
