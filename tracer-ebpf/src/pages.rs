@@ -11,7 +11,7 @@ use tracer_common::mix;
 use tracer_common::pages::{AROUND, HUGE, STRIDE, fault, sampled_in_region, sampled_near};
 use tracer_common::unwind::Cursor;
 
-use crate::helpers::{copy_user, now, opaque};
+use crate::helpers::{Body, copy_user, now, repeat};
 use crate::maps::{self, config};
 use crate::ring::{Record, Urgency};
 use crate::task::copy_user_registers;
@@ -37,7 +37,10 @@ pub struct LastFault {
     start: u64,
     end: u64,
     flags: u64,
-    may_be_huge: u64,
+    may_be_huge: u16,
+    /// A bit for each sampled page of the region, and the next to be looked at.
+    wanted: u16,
+    index: u16,
 }
 
 #[perf_event]
@@ -69,7 +72,11 @@ fn page_fault(context: PerfEventContext) -> u32 {
         if is_present(page) {
             flags |= fault::PRESENT;
         } else {
-            samples |= absent_samples(last, page, if wide { u64::MAX } else { own });
+            let last = &mut thread.last_fault;
+            (last.index, last.wanted) =
+                (0, if wide { (1 << (HUGE / STRIDE)) - 1 } else { own as u16 });
+            repeat::<_, KeepAbsent>((HUGE / STRIDE) as u32, last);
+            samples |= u64::from(last.wanted);
         }
     }
     if samples != 0 {
@@ -79,18 +86,22 @@ fn page_fault(context: PerfEventContext) -> u32 {
     0
 }
 
-/// Which of the `candidates` among the sampled pages around `page` are in the mapping, and absent.
-#[inline(never)]
-fn absent_samples(mapping: &LastFault, page: u64, candidates: u64) -> u64 {
-    let mut absent = 0;
-    for index in 0..HUGE / STRIDE {
-        let address = sampled_in_region(page, index) * PAGE_BYTES;
-        let within = u64::from(address.wrapping_sub(mapping.start) < mapping.end - mapping.start);
-        if candidates >> index & within != 0 {
-            absent |= opaque(u64::from(!is_present(address / PAGE_BYTES))) << index;
+/// Sets `wanted` to those of its pages that are in the mapping, and absent. It is a loop for the
+/// verifier's sake: unrolled, each of the 256 outcomes would be followed to the program's end.
+struct KeepAbsent;
+
+impl Body<LastFault> for KeepAbsent {
+    #[inline(always)]
+    fn run(fault: &mut LastFault) -> bool {
+        let index = u64::from(fault.index) % (HUGE / STRIDE);
+        let page = sampled_in_region(fault.page, index);
+        let within = (fault.start..fault.end).contains(&(page * PAGE_BYTES));
+        if fault.wanted >> index & 1 != 0 && (!within || is_present(page)) {
+            fault.wanted ^= 1 << index;
         }
+        fault.index += 1;
+        index + 1 < HUGE / STRIDE
     }
-    absent
 }
 
 #[inline(always)]

@@ -63,7 +63,8 @@ fn a_dump_says_what_each_thread_waits_on_and_disturbs_none() {
     assert!(waits("mixed").starts_with("read on fd 0, pipe:"));
     let spinner = thread_in(&dump, "spins");
     assert_eq!((&spinner["name"], &spinner["state"]), (&json!("spinner"), &json!("running")));
-    assert_passes(&spinner["stack"], &["start_thread", "spins", "spin"]);
+    assert_passes(&spinner["stack"], &["spins", "spin"]);
+    assert!(!spinner["stack"].to_string().contains("incomplete"), "{spinner:#}");
     assert_eq!((&dump["cause"], &dump["missing_threads"]), (&json!("dump"), &json!(0)));
     job.finish().success();
 }

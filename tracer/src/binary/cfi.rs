@@ -14,7 +14,7 @@ use super::{Binary, derive};
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 /// A program's entry stub is no longer than this.
-const ENTRY_STUB_BYTES: u64 = 256;
+const ENTRY_STUB_BYTES: u64 = 96;
 /// `mov rax, 15; syscall`: `rt_sigreturn`.
 const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
 
@@ -77,7 +77,7 @@ impl Binary {
         }
         // The dynamic loader's entry, under every library's constructors, has no table.
         let in_stub = self.entry() != 0 && address.wrapping_sub(self.entry()) < ENTRY_STUB_BYTES;
-        if in_stub { Rule::ROOT } else { Rule::UNKNOWN }
+        if in_stub && self.frame_entry(self.entry()).is_none() { Rule::ROOT } else { Rule::UNKNOWN }
     }
 }
 

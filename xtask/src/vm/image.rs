@@ -67,6 +67,7 @@ mkdir /dev/shm
 mount -t tmpfs tmpfs /dev/shm
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 echo +memory > /sys/fs/cgroup/cgroup.subtree_control
+ip link set lo up
 uname -sr
 {tests} --include-ignored --color never {filters}
 echo "{STATUS_LINE}$?"
