@@ -15,7 +15,7 @@ const RING_BYTES: std::ops::RangeInclusive<u64> = 64 << 10..=1 << 30;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum ModeFlag {
-    /// Every allocation and free, at about 3 µs a pair
+    /// Every allocation and free, at about 4 µs a pair
     Exact,
     /// An estimate from page faults, for any allocator; nothing in the job changes
     Pages,
