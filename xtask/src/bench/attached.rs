@@ -1,20 +1,20 @@
-//! A job with `trace attach --mode exact` on it, and readings of the tracer.
+//! A job with `trace attach --mode exact` on it.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::io::{BufReader, Write};
+use std::process::{ChildStdout, Stdio};
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::Bench;
-use super::slowdown::reported;
+use super::child::{Owned, await_line};
 use crate::process::{Run, command};
 
 pub struct Attached {
     job: Owned,
     job_output: BufReader<ChildStdout>,
-    tracer: Owned,
+    pub tracer: Owned,
     pub recording: String,
     pub attach_seconds: f64,
 }
@@ -60,8 +60,8 @@ impl Attached {
     pub fn await_recorded(&self, bench: &Bench, blocks: u64) -> Result<()> {
         for _ in 0..120 {
             thread::sleep(Duration::from_millis(500));
-            ensure!(reported(bench, &self.recording, "lost_events")? == 0, "events were lost");
-            if reported(bench, &self.recording, "current_live")? >= blocks {
+            ensure!(bench.reported(&self.recording, "lost_events")? == 0, "events were lost");
+            if bench.reported(&self.recording, "current_live")? >= blocks {
                 return Ok(());
             }
         }
@@ -76,62 +76,5 @@ impl Attached {
         let seconds = start.elapsed().as_secs_f64();
         self.job.0.kill()?;
         Ok(seconds)
-    }
-
-    /// Of the tracer's threads that are alive, which are all but those that remove probes.
-    pub fn cpu_seconds(&self) -> Result<f64> {
-        let tasks = fs::read_dir(format!("/proc/{}/task", self.tracer.0.id()))?.flatten();
-        let nanos = |task: fs::DirEntry| {
-            fs::read_to_string(task.path().join("schedstat"))
-                .ok()?
-                .split(' ')
-                .next()?
-                .parse::<f64>()
-                .ok()
-        };
-        Ok(tasks.filter_map(nanos).sum::<f64>() / 1e9)
-    }
-
-    pub fn anonymous_bytes(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.tracer.0.id()))?;
-        Ok(field(&status, "RssAnon:").context("no RssAnon")? * 1024.0)
-    }
-
-    /// Its anonymous memory, and what its BPF maps hold in the kernel.
-    pub fn memory_bytes(&self) -> Result<f64> {
-        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", self.tracer.0.id()))?.flatten();
-        let descriptors = descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok());
-        Ok(self.anonymous_bytes()?
-            + descriptors.filter_map(|text| field(&text, "memlock:")).sum::<f64>())
-    }
-}
-
-fn field(text: &str, name: &str) -> Option<f64> {
-    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
-}
-
-/// The first line that has `part`.
-fn await_line(output: &mut BufReader<impl Read>, part: &str) -> Result<String> {
-    let mut seen = String::new();
-    while !seen.contains(part) {
-        ensure!(output.read_line(&mut seen)? > 0, "no line with `{part}` came:\n{seen}");
-    }
-    Ok(seen.lines().last().unwrap_or_default().into())
-}
-
-/// A child that is killed on every way out.
-struct Owned(Child);
-
-impl Owned {
-    fn spawn(command: &mut Command) -> Result<Self> {
-        let child = command.stdin(Stdio::piped()).spawn();
-        Ok(Self(child.with_context(|| format!("cannot start {command:?}"))?))
-    }
-}
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
     }
 }

@@ -7,12 +7,11 @@ use anyhow::Result;
 
 use super::attached::Attached;
 use super::jobs::{Job, TRAIN};
-use super::slowdown::reported;
 use super::spread::{spread, time_spread};
 use super::{Bench, chosen};
 use crate::process::{Run, command};
 
-const HOLD: Job = Job { file: "hold.c", python: None, size: 0, unit: "block", marked: false };
+const HOLD: Job = Job { file: "hold.c", python: None, unit: "block", marked: false };
 /// A hash table's bytes per entry swing as it doubles, so there are sizes on both sides of that.
 const HELD_BLOCKS: [u64; 3] = [1_000_000, 1_400_000, 1_900_000];
 const TRAINING_TIME: Duration = Duration::from_secs(5);
@@ -58,7 +57,7 @@ fn print_row(bench: &Bench, name: &str, sample: impl Fn() -> Result<Sample>) -> 
 /// With `blocks` the job holds that many after a handshake. Without, it runs until it is killed.
 fn sample(bench: &Bench, job: &[String], blocks: Option<u64>) -> Result<Sample> {
     let mut traced = Attached::start(bench, job, &[&blocks.unwrap_or(u64::MAX).to_string()])?;
-    let (cpu_before, memory_before) = (traced.cpu_seconds()?, traced.memory_bytes()?);
+    let (cpu_before, memory_before) = (traced.tracer.cpu_seconds()?, traced.tracer.memory_bytes()?);
     if let Some(blocks) = blocks {
         traced.release()?;
         traced.await_done()?;
@@ -67,7 +66,7 @@ fn sample(bench: &Bench, job: &[String], blocks: Option<u64>) -> Result<Sample> 
         thread::sleep(TRAINING_TIME);
     }
     let (cpu, memory) =
-        (traced.cpu_seconds()? - cpu_before, traced.memory_bytes()? - memory_before);
+        (traced.tracer.cpu_seconds()? - cpu_before, traced.tracer.memory_bytes()? - memory_before);
     let end = traced.stop()?;
 
     let start = Instant::now();
@@ -76,7 +75,7 @@ fn sample(bench: &Bench, job: &[String], blocks: Option<u64>) -> Result<Sample> 
         attach: traced.attach_seconds,
         end,
         report: start.elapsed().as_secs_f64(),
-        cpu_per_allocation: cpu / reported(bench, &traced.recording, "total_allocations")? as f64,
+        cpu_per_allocation: cpu / bench.reported(&traced.recording, "total_allocations")? as f64,
         bytes_per_block: blocks.map(|blocks| memory / blocks as f64),
     })
 }

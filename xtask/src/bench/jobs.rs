@@ -10,22 +10,20 @@ pub struct Job {
     pub file: &'static str,
     /// The Python environment; none for C.
     pub python: Option<&'static str>,
-    pub size: u64,
-    /// What `size` counts.
+    /// What its size counts.
     pub unit: &'static str,
     /// It measures our markers, which no other tool reads.
     pub marked: bool,
 }
 
-pub const TRAIN: Job =
-    Job { file: "train.py", python: Some("torch"), size: 30, unit: "step", marked: false };
+pub const TRAIN: Job = Job { file: "train.py", python: Some("torch"), unit: "step", marked: false };
 
 pub const JOBS: &[Job] = &[
-    Job { file: "churn.c", python: None, size: 2_000_000, unit: "pair", marked: false },
-    Job { file: "etl.py", python: Some("3.11"), size: 500, unit: "batch", marked: false },
+    Job { file: "churn.c", python: None, unit: "pair", marked: false },
+    Job { file: "etl.py", python: Some("3.11"), unit: "batch", marked: false },
     TRAIN,
-    Job { file: "marked.c", python: None, size: 1_000_000, unit: "op", marked: true },
-    Job { file: "marked.py", python: Some("3.11"), size: 1_000_000, unit: "op", marked: true },
+    Job { file: "marked.c", python: None, unit: "op", marked: true },
+    Job { file: "marked.py", python: Some("3.11"), unit: "op", marked: true },
 ];
 
 pub fn names() -> Vec<&'static str> {
@@ -35,12 +33,31 @@ pub fn names() -> Vec<&'static str> {
 impl Job {
     /// Builds what it needs, and returns its command less the size.
     pub fn prepare(&self, bench: &Bench) -> Result<Vec<String>> {
-        let source = root().join("bench/jobs").join(self.file).display().to_string();
+        match self.python {
+            None => self.compile(bench, &[&self.source()]),
+            Some(environment) => Ok(vec![self.interpreter(bench, environment)?, self.source()]),
+        }
+    }
+
+    /// The same for running it in turns: the command less the CPU.
+    pub fn prepare_turns(&self, bench: &Bench) -> Result<Vec<String>> {
         let Some(environment) = self.python else {
-            let program = bench.path(self.file.trim_end_matches(".c"));
-            command("cc").args(["-O2", "-pthread", &source, "-o", &program]).run()?;
-            return Ok(vec![program]);
+            return self.compile(bench, &[&format!("-DJOB={:?}", self.source()), "bench/turns.c"]);
         };
+        Ok(vec![self.interpreter(bench, environment)?, "bench/turns.py".into(), self.source()])
+    }
+
+    fn source(&self) -> String {
+        root().join("bench/jobs").join(self.file).display().to_string()
+    }
+
+    fn compile(&self, bench: &Bench, arguments: &[&str]) -> Result<Vec<String>> {
+        let program = bench.path(self.file.trim_end_matches(".c"));
+        command("cc").args(["-O2", "-pthread", "-o", &program]).args(arguments).run()?;
+        Ok(vec![program])
+    }
+
+    fn interpreter(&self, bench: &Bench, environment: &str) -> Result<String> {
         if self.marked {
             // pip builds inside the folder that it is given.
             let copy = bench.path("markers");
@@ -50,6 +67,6 @@ impl Job {
                 .args(["--root-user-action=ignore", "--target", &bench.path("site"), &copy])
                 .run()?;
         }
-        Ok(vec![environment_dir(environment).join("bin/python").display().to_string(), source])
+        Ok(environment_dir(environment).join("bin/python").display().to_string())
     }
 }

@@ -1,22 +1,26 @@
 //! The benchmark: what tracing costs the job, and what the collector itself needs.
 
 mod attached;
+mod child;
 mod collector;
 mod jobs;
 mod scale;
 mod slowdown;
 mod spread;
 mod tools;
+mod turns;
 
 use std::path::PathBuf;
 use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::cache::cache_dir;
-use crate::process::{Run, as_root, is_root};
+use crate::process::{Run, as_root, command, is_root};
 use crate::setup::{self, Part};
 use crate::test::{Profile, build_trace};
+
+const MIB: f64 = (1 << 20) as f64;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Table {
@@ -43,7 +47,7 @@ pub struct Options {
     /// Runs behind each figure
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Multiplies the size of every job
+    /// Multiplies the size or the length of every job
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
     /// The binary to measure [default: a fresh release build]
@@ -69,6 +73,14 @@ impl Bench<'_> {
 
     fn path(&self, name: &str) -> String {
         self.folder.join(name).display().to_string()
+    }
+
+    /// A number of the JSON report's `heap` or `quality`.
+    fn reported(&self, recording: &str, key: &str) -> Result<u64> {
+        let json = command(&self.trace).args(["report", "--json", recording]).read()?;
+        let json: serde_json::Value = json.parse()?;
+        let number = json["heap"][key].as_u64().or(json["quality"][key].as_u64());
+        number.with_context(|| format!("the report has no `{key}`"))
     }
 }
 
@@ -108,7 +120,7 @@ fn measure(bench: &Bench) -> Result<()> {
     let cpuinfo = fs::read_to_string("/proc/cpuinfo")?;
     let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     println!(
-        "Linux {}, {} cores of {}. Medians of {} runs (least to most).",
+        "Linux {}, {} cores of {}. {} runs each: a mean ± its 95% interval, or a median (least to most).",
         fs::read_to_string("/proc/sys/kernel/osrelease")?.trim(),
         std::thread::available_parallelism()?,
         model.map_or("an unknown processor", |(_, name)| name),

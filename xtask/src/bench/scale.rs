@@ -5,13 +5,12 @@ use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 
-use super::Bench;
 use super::attached::Attached;
 use super::jobs::Job;
-use super::slowdown::reported;
+use super::{Bench, MIB};
 use crate::process::{Run, command};
 
-const SCALE: Job = Job { file: "scale.c", python: None, size: 0, unit: "block", marked: false };
+const SCALE: Job = Job { file: "scale.c", python: None, unit: "block", marked: false };
 
 /// Each dimension, at the usual size and at about ten times it.
 const SIZES: [(&str, [u64; 2]); 4] = [
@@ -23,7 +22,6 @@ const SIZES: [(&str, [u64; 2]); 4] = [
 
 const SOAK_SECONDS: u64 = 20 * 60;
 const SOAK_READINGS: u64 = 10;
-const MIB: f64 = (1 << 20) as f64;
 
 pub fn print(bench: &Bench) -> Result<()> {
     println!(
@@ -40,13 +38,13 @@ pub fn print(bench: &Bench) -> Result<()> {
         let kept: u64 = traced.await_done()?.trim_start_matches("done ").trim().parse()?;
         let work = start.elapsed().as_secs_f64();
         traced.await_recorded(bench, kept)?;
-        let (cpu, memory) = (traced.cpu_seconds()?, traced.anonymous_bytes()? / MIB);
+        let (cpu, memory) = (traced.tracer.cpu_seconds()?, traced.tracer.anonymous_bytes()? / MIB);
         let end = traced.stop()?;
         let start = Instant::now();
         command(&bench.trace).args(["report", &traced.recording]).read()?;
         let report = start.elapsed().as_secs_f64();
         let file = fs::metadata(&traced.recording)?.len() as f64 / 1024.0;
-        let lost = reported(bench, &traced.recording, "lost_events")?;
+        let lost = bench.reported(&traced.recording, "lost_events")?;
         let attach = traced.attach_seconds;
         println!(
             "| {size} {what} | {attach:.2} s | {work:.2} s | {cpu:.2} s | {memory:.0} MiB | {end:.2} s | {file:.0} KiB | {report:.2} s | {lost} |"
@@ -63,11 +61,13 @@ pub fn soak(bench: &Bench) -> Result<()> {
     println!("\n| Under steady load for | Collector memory | File |\n|---|---|---|");
     for reading in 1..=SOAK_READINGS {
         thread::sleep(Duration::from_secs(seconds) / SOAK_READINGS as u32);
-        let (memory, file) =
-            (traced.anonymous_bytes()? / MIB, fs::metadata(&traced.recording)?.len() as f64 / MIB);
+        let (memory, file) = (
+            traced.tracer.anonymous_bytes()? / MIB,
+            fs::metadata(&traced.recording)?.len() as f64 / MIB,
+        );
         println!("| {} s | {memory:.1} MiB | {file:.1} MiB |", seconds * reading / SOAK_READINGS);
     }
     traced.stop()?;
-    ensure!(reported(bench, &traced.recording, "lost_events")? == 0, "events were lost");
+    ensure!(bench.reported(&traced.recording, "lost_events")? == 0, "events were lost");
     Ok(())
 }

@@ -1,29 +1,38 @@
-//! How much longer each job's loop takes under each tool.
-//!
-//! A machine's speed drifts, so each traced run is compared with an untraced run just before it,
-//! and the tools take turns.
+//! How much longer each job's loop takes under each tool, beside an untraced copy of it.
 
 use std::fs;
-use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
 use super::jobs::{JOBS, Job};
-use super::spread::{spread, time_spread};
-use super::tools::{FLOOR, Runner, TOOLS, Tool};
-use super::{Bench, chosen};
-use crate::process::{Run, command};
+use super::spread::{ratio_interval, spread, time_spread};
+use super::tools::{CONTROL, FLOOR, TOOLS, Tool};
+use super::turns::{Player, alternate};
+use super::{Bench, MIB, chosen};
 
-/// Seconds for each unit of the job's size.
-struct Pair {
+/// What a tool does only once, such as reading symbols, is left out: a long job does not feel it.
+const WARM_UP_SECONDS: f64 = 0.5;
+/// For both copies together.
+const ROUND_SECONDS: f64 = 5.0;
+
+struct Round {
+    /// Seconds for each unit of the job's size.
     untraced: f64,
     traced: f64,
+    /// Only of our own tools.
+    collector: Option<Collector>,
+}
+
+struct Collector {
+    /// For each second that the traced job ran.
+    cpu_seconds: f64,
+    memory_bytes: f64,
     lost_events: u64,
 }
 
-impl Pair {
-    fn added(&self) -> f64 {
-        self.traced - self.untraced
+impl Round {
+    fn slowdown(&self) -> f64 {
+        self.traced / self.untraced
     }
 }
 
@@ -35,18 +44,19 @@ pub fn print(bench: &Bench) -> Result<()> {
         if tools.is_empty() {
             continue;
         }
-        let words = job.prepare(bench)?;
-        let mut rows: Vec<Result<Vec<Pair>>> = tools.iter().map(|_| Ok(Vec::new())).collect();
+        let mut words = job.prepare_turns(bench)?;
+        words.push(last_cpu()?);
+        let mut rows: Vec<Result<Vec<Round>>> = tools.iter().map(|_| Ok(Vec::new())).collect();
         for round in 0..bench.options.rounds as usize {
             for turn in (0..tools.len()).map(|turn| (turn + round) % tools.len()) {
-                let Ok(pairs) = &mut rows[turn] else { continue };
+                let Ok(rounds) = &mut rows[turn] else { continue };
                 match measure(bench, job, &words, tools[turn]) {
-                    Ok(pair) => pairs.push(pair),
+                    Ok(round) => rounds.push(round),
                     Err(error) => rows[turn] = Err(error),
                 }
             }
         }
-        print_table(bench, job, &tools, &rows);
+        print_table(job, &tools, &rows);
         failures += rows.iter().filter(|row| row.is_err()).count();
     }
     ensure!(
@@ -56,79 +66,78 @@ pub fn print(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn print_table(bench: &Bench, job: &Job, tools: &[&Tool], rows: &[Result<Vec<Pair>>]) {
+/// The last of the CPUs that this process may run on.
+fn last_cpu() -> Result<String> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+    Ok(list.and_then(|list| list.trim().rsplit([',', '-']).next()).context("no CPU list")?.into())
+}
+
+fn print_table(job: &Job, tools: &[&Tool], rows: &[Result<Vec<Round>>]) {
     let floor = tools.iter().zip(rows).find(|(tool, _)| tool.name == FLOOR);
     let floor = floor.and_then(|(_, row)| row.as_deref().ok()).unwrap_or_default();
-    let untraced: Vec<f64> = rows.iter().flatten().flatten().map(|pair| pair.untraced).collect();
+    let untraced: Vec<f64> = rows.iter().flatten().flatten().map(|it| it.untraced).collect();
     println!(
-        "\n| {} {} | Time per {} | Slowdown | Added time / floor's | Lost events |",
-        job.file,
-        bench.scaled(job.size),
-        job.unit
+        "\n| {} | Time per {} | Slowdown | Added time / floor's | Collector CPU | Collector memory | Lost events |",
+        job.file, job.unit
     );
-    println!("|---|---|---|---|---|\n| untraced | {} | | | |", time_spread(&untraced));
+    println!("|---|---|---|---|---|---|---|\n| untraced | {} | | | | | |", time_spread(&untraced));
     for (tool, row) in tools.iter().zip(rows) {
-        match row {
-            Ok(pairs) => println!(
-                "| {} | {} | {} | {} | {} |",
-                tool.name,
-                time_spread(&pairs.iter().map(|pair| pair.traced).collect::<Vec<_>>()),
-                spread(pairs.iter().map(|pair| pair.traced / pair.untraced), "×"),
-                spread(pairs.iter().zip(floor).map(|(it, floor)| it.added() / floor.added()), "×"),
-                if is_ours(tool) {
-                    pairs.iter().map(|pair| pair.lost_events).sum::<u64>().to_string()
-                } else {
-                    "-".into()
-                },
-            ),
+        let rounds = match row {
+            Ok(rounds) => rounds,
             Err(error) => {
-                println!("| {} | failed | | | |", tool.name);
+                println!("| {} | failed | | | | | |", tool.name);
                 eprintln!("{error:#}");
+                continue;
             }
-        }
+        };
+        let added =
+            |(it, floor): (&Round, &Round)| (it.slowdown() - 1.0) / (floor.slowdown() - 1.0);
+        let collectors = || rounds.iter().filter_map(|round| round.collector.as_ref());
+        let lost = collectors().map(|it| it.lost_events).reduce(|a, b| a + b);
+        println!(
+            "| {} | {} | {} | {} | {} | {} | {} |",
+            tool.name,
+            time_spread(&rounds.iter().map(|round| round.traced).collect::<Vec<_>>()),
+            ratio_interval(rounds.iter().map(Round::slowdown)),
+            ratio_interval(rounds.iter().zip(floor).map(added)),
+            spread(collectors().map(|it| it.cpu_seconds * 100.0), "%"),
+            spread(collectors().map(|it| it.memory_bytes / MIB), " MiB"),
+            lost.map_or("-".into(), |lost| lost.to_string()),
+        );
     }
 }
 
-fn is_ours(tool: &Tool) -> bool {
-    matches!(tool.runner, Runner::Trace(_) | Runner::TraceOnPython(_))
-}
-
-fn measure(bench: &Bench, job: &Job, words: &[String], tool: &Tool) -> Result<Pair> {
-    let size = bench.scaled(job.size);
-    let sized = |size: u64| [words, &[size.to_string()]].concat();
-    let seconds = |mut run: Command, size: u64| {
-        if job.marked {
-            run.env("PYTHONPATH", bench.path("site"));
-        }
-        loop_seconds(&mut run).map(|seconds| seconds / size as f64)
-    };
-    let mut alone = command(&words[0]);
-    alone.args(&sized(size)[1..]);
-    let untraced = seconds(alone, size)?;
-
-    let (output, size) = (bench.path(tool.name), tool.size(job, size));
+fn measure(bench: &Bench, job: &Job, words: &[String], tool: &Tool) -> Result<Round> {
+    let output = bench.path(tool.name);
     fs::create_dir_all(&output)?;
-    let traced = seconds(tool.wrap(bench, &sized(size), &output), size)?;
-    let recording = format!("{output}/recording");
-    let lost_events = if is_ours(tool) { reported(bench, &recording, "lost_events")? } else { 0 };
+    let start = |tool: &Tool, log: &str| {
+        let mut command = tool.wrap(bench, words, &output);
+        command.env("PYTHONHASHSEED", "0");
+        if job.marked {
+            command.env("PYTHONPATH", bench.path("site"));
+        }
+        Player::start(command, format!("{output}/{log}"))
+    };
+    let (mut untraced, mut traced) = (start(&CONTROL, "untraced")?, start(tool, "traced")?);
+    traced.warm_up(WARM_UP_SECONDS)?;
+    untraced.warm_up(WARM_UP_SECONDS)?;
+
+    let cpu_before = traced.process.cpu_seconds()?;
+    alternate([&mut untraced, &mut traced], ROUND_SECONDS * bench.options.scale)?;
+    let cpu_seconds = (traced.process.cpu_seconds()? - cpu_before) / traced.seconds;
+    let memory_bytes = traced.process.memory_bytes()?;
+    untraced.finish()?;
+    traced.finish()?;
+
+    let lost =
+        tool.is_ours().then(|| bench.reported(&format!("{output}/recording"), "lost_events"));
+    let collector =
+        lost.transpose()?.map(|lost_events| Collector { cpu_seconds, memory_bytes, lost_events });
     fs::remove_dir_all(&output)?;
-    Ok(Pair { untraced, traced, lost_events })
-}
-
-fn loop_seconds(run: &mut Command) -> Result<f64> {
-    let output =
-        run.stdin(Stdio::null()).output().with_context(|| format!("cannot start {run:?}"))?;
-    let stdout = String::from_utf8_lossy(&output.stdout);
-    let seconds = stdout.lines().find_map(|line| line.strip_prefix("seconds ")?.parse().ok());
-    seconds.filter(|_| output.status.success()).with_context(|| {
-        format!("{run:?} gave no time:\n{}", String::from_utf8_lossy(&output.stderr))
+    Ok(Round {
+        untraced: untraced.seconds_per_unit(),
+        traced: traced.seconds_per_unit(),
+        collector,
     })
-}
-
-/// A number of the JSON report's `heap` or `quality`.
-pub fn reported(bench: &Bench, recording: &str, key: &str) -> Result<u64> {
-    let mut report = command(&bench.trace);
-    let json: serde_json::Value = report.args(["report", "--json", recording]).read()?.parse()?;
-    let number = json["heap"][key].as_u64().or(json["quality"][key].as_u64());
-    number.with_context(|| format!("the report has no `{key}`"))
 }

@@ -8,6 +8,7 @@ use crate::cache::environment_dir;
 use crate::process::command;
 
 pub enum Runner {
+    Nothing,
     /// `trace run` with these flags.
     Trace(&'static [&'static str]),
     /// The same, where they matter only to Python.
@@ -27,10 +28,14 @@ pub struct Tool {
 /// Empty probes where exact mode has its own: the least that it could cost.
 pub const FLOOR: &str = "floor";
 
+/// No tool at all: how far its row is from 1× is the error of the method.
+pub const CONTROL: Tool = Tool { name: "control", runner: Runner::Nothing };
+
 /// The peers sample as often as `--cpu` does.
 const FREQUENCY: &str = "99";
 
 pub const TOOLS: &[Tool] = &[
+    CONTROL,
     Tool { name: FLOOR, runner: Runner::Trace(&["--mode", "exact", "--empty-probes"]) },
     Tool { name: "exact", runner: Runner::Trace(&["--mode", "exact"]) },
     Tool {
@@ -63,15 +68,8 @@ impl Tool {
         }
     }
 
-    /// How much of `job` it gets. A job's steps are all alike, and figures are for one step.
-    pub fn size(&self, job: &Job, usual: u64) -> u64 {
-        match self.runner {
-            // The whole would take minutes.
-            Runner::Bpftrace if job.python.is_none() => usual.div_ceil(10),
-            // It stalls the job once, while it reads symbols, which a short run would overstate.
-            Runner::Heaptrack => usual * 5,
-            _ => usual,
-        }
+    pub fn is_ours(&self) -> bool {
+        matches!(self.runner, Runner::Trace(_) | Runner::TraceOnPython(_))
     }
 
     /// `job` under this tool, which writes into the folder `output`.
@@ -79,6 +77,10 @@ impl Tool {
         let file = format!("{output}/recording");
         let mut wrapped;
         match self.runner {
+            Runner::Nothing => {
+                wrapped = command(&job[0]);
+                wrapped.args(&job[1..]);
+            }
             Runner::Trace(flags) | Runner::TraceOnPython(flags) => {
                 wrapped = command(&bench.trace);
                 wrapped.args(["run", "-o", &file]).args(flags).arg("--").args(job);
