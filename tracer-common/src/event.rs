@@ -38,6 +38,9 @@ tags! {
     Overmapped,
     /// [`Heap`], with the fault's [flags](crate::pages::fault) as its size.
     PageFault,
+    /// [`Heap`]: a block of [`Role::Cover`](crate::probe::Role::Cover). It has a stack if it
+    /// covers a sampled page.
+    Covering,
     /// [`Frames`], with the number of earlier words of the stack as `extra`.
     Frames,
     /// [`Window`], for the thread's next `Stack` or `Code`, unless `detail` is [`REMAINS`].

@@ -3,6 +3,9 @@
 //! It is addresses that are sampled, not faults. So every fault on a sampled page is seen, and one
 //! that is given back and touched again is never left with its first owner.
 
+use core::ops::Range;
+
+use crate::arch::PAGE_BYTES;
 use crate::mix;
 
 /// One page is sampled in each aligned run of this many.
@@ -24,6 +27,19 @@ pub const fn sampled_near(page: u64) -> u64 {
 #[inline(always)]
 pub const fn sampled_in_region(page: u64, index: u64) -> u64 {
     sampled_near(page / HUGE * HUGE + index * STRIDE)
+}
+
+/// The runs whose sampled page has its middle in this block. One byte stands for the page, so a
+/// block of any size gets its fair chance.
+#[inline(always)]
+pub const fn covered(address: u64, size: u64) -> Range<u64> {
+    first_run_from(address)..first_run_from(address.saturating_add(size))
+}
+
+#[inline(always)]
+const fn first_run_from(address: u64) -> u64 {
+    let page = address / PAGE_BYTES;
+    page / STRIDE + (sampled_near(page) * PAGE_BYTES + PAGE_BYTES / 2 < address) as u64
 }
 
 /// What the kernel knew as a fault began.
@@ -48,5 +64,14 @@ mod tests {
             counts[(sampled_near((0x7f0_0000 + run) * STRIDE) % STRIDE) as usize] += 1
         });
         assert!(counts.iter().all(|count| (850..1150).contains(count)), "{counts:?}");
+    }
+
+    #[test]
+    fn blocks_side_by_side_cover_each_sampled_page_once() {
+        let bytes = 100 * STRIDE * PAGE_BYTES;
+        for size in [64, 4096, 102_400, bytes] {
+            let runs = (bytes..2 * bytes).step_by(size as usize).flat_map(|at| covered(at, size));
+            assert!(runs.eq(100..200), "{size}");
+        }
     }
 }

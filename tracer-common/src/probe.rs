@@ -10,6 +10,8 @@ pub enum Role {
     /// Returns a block of `Size` times `Count` bytes, or stores it through `Out` and returns zero.
     /// With a `Pointer`, it replaces that block.
     Allocate,
+    /// An `Allocate` whose block matters only if it [covers](crate::pages::covered) a sampled page.
+    Cover,
     /// `mmap`: `Size`, with the protection as `Count` and the flags as `Out`.
     Map,
     /// `mremap`: `Pointer` and `Size`, with the old size as `Count`.
@@ -35,7 +37,7 @@ pub enum Role {
 impl Role {
     /// Whether the function's result is needed too.
     pub const fn returns(self) -> bool {
-        matches!(self, Self::Allocate | Self::Map | Self::Remap | Self::Break)
+        matches!(self, Self::Allocate | Self::Cover | Self::Map | Self::Remap | Self::Break)
     }
 }
 

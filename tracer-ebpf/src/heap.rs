@@ -3,6 +3,7 @@
 use tracer_common::arch::PAGE_BYTES;
 use tracer_common::event::{Heap, NO_STACK, Tag};
 use tracer_common::kernel::Field;
+use tracer_common::pages::covered;
 use tracer_common::probe::{Argument, Cookie, Place, Role};
 
 use crate::helpers::read_user;
@@ -128,7 +129,12 @@ pub fn leave(thread: &mut Thread, cookie: Cookie, result: u64) {
     let Some((tag, address, size)) = outcome(call, result) else { return };
     thread.last_freed_by = 0;
     let mut stack = NO_STACK;
-    if tag != Tag::Overmapped && tag != Tag::MoveFailed {
+    let needs_stack = match tag {
+        Tag::Overmapped | Tag::MoveFailed => false,
+        Tag::Covering => !covered(address, size).is_empty(),
+        _ => true,
+    };
+    if needs_stack {
         thread.walk.start.pc -= 1;
         stack = stack::capture(thread);
     }
@@ -139,7 +145,8 @@ pub fn leave(thread: &mut Thread, cookie: Cookie, result: u64) {
 #[inline(always)]
 fn outcome(call: &Call, result: u64) -> Option<(Tag, u64, u64)> {
     let place = Place(call.cookie.operand);
-    if call.cookie.is(Role::Allocate) {
+    let covers = call.cookie.is(Role::Cover);
+    if call.cookie.is(Role::Allocate) || covers {
         let mut address = result;
         if place.has(Argument::Out) {
             address = if result as u32 == 0 { read_user(call.out) } else { 0 };
@@ -149,6 +156,7 @@ fn outcome(call: &Call, result: u64) -> Option<(Tag, u64, u64)> {
             (0, 0) => None,
             (0, _) if call.size == 0 || count == 0 => Some((Tag::MovedAway, 0, 0)),
             (0, _) => Some((Tag::MoveFailed, 0, 0)),
+            _ if covers => Some((Tag::Covering, address, call.size)),
             _ => Some((Tag::Allocated, address, call.size.wrapping_mul(count))),
         };
     }

@@ -45,7 +45,13 @@ pub struct LastFault {
 
 #[perf_event]
 fn page_fault(context: PerfEventContext) -> u32 {
-    let Some(thread) = Thread::current().filter(|thread| thread.busy == 0) else { return 0 };
+    let Some(thread) = Thread::current() else {
+        maps::count_lost();
+        return 0;
+    };
+    if thread.busy != 0 {
+        return 0;
+    }
     // SAFETY: this is the context of a perf event's program.
     let address = unsafe { (*context.as_ptr().cast::<bpf_perf_event_data>()).addr };
     let page = address / PAGE_BYTES;

@@ -108,11 +108,8 @@ fn real_leaks_are_the_first_suspects_and_their_fixes_have_none() {
 
 #[test]
 fn training_has_a_suspect_only_when_it_leaks() {
-    let record = |arguments: &[&str]| {
-        let mut job = python("torch");
-        job.args(["-c", crate::ops::HOLD_TRAINING]).arg(repository().join("bench/jobs/train.py"));
-        Recording::by_attach(job.args(arguments), &EXACT)
-    };
+    let record =
+        |arguments: &[&str]| Recording::by_attach(crate::ops::training().args(arguments), &EXACT);
     let (healthy, leaking) = (record(&["12"]), record(&["12", "leak"]));
     assert_eq!(healthy.json()["suspects"], json!([]), "{}", healthy.text());
     assert_eq!(leaking.json()["suspects"][0]["op"], "aten::mm", "{}", leaking.text());

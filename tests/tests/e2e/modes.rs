@@ -123,6 +123,38 @@ fn auto_steps_down_when_the_rate_rises_and_invents_no_leak() {
 }
 
 #[test]
+fn after_a_step_down_aligned_blocks_take_over_their_pages_while_that_is_cheap() {
+    let mut job = Job::start(scenario("modes/pages.c", "takes_over"));
+    let tracer = Tracer::attach(job.pid(), &["--mode", "auto"]);
+    job.release();
+    tracer.expect_stderr("Pages mode blames");
+    job.go();
+    job.release();
+    tracer.expect_stderr("aligned allocations a second");
+    let live = tracer.stop().folded("live");
+    assert_about(&live, &["successor"], 24);
+    assert_about(&live, &["reserves"], 16);
+    assert_about(&live, &["temporary"], 0);
+    job.finish().success();
+}
+
+#[test]
+fn auto_names_the_op_that_leaks_in_a_training_loop() {
+    const STEPS: u64 = 60;
+    let record = |leak: &[&str]| {
+        let mut job = crate::ops::training();
+        Recording::by_attach(job.arg(STEPS.to_string()).args(leak), &["--mode=auto"])
+    };
+    let leaking = record(&["leak"]);
+    assert_eq!(leaking.json()["quality"]["mode"], "pages");
+    assert_eq!(leaking.json()["suspects"][0]["op"], "aten::mm", "{}", leaking.text());
+    let kept = leaking.folded("live").under(&["remember_similarity"]) / MIB;
+    assert!((STEPS - 8..=STEPS + 3).contains(&kept), "{}", leaking.text());
+    let healthy = record(&[]);
+    assert_eq!(healthy.json()["suspects"], json!([]), "{}", healthy.text());
+}
+
+#[test]
 fn auto_chooses_pages_where_no_allocator_can_be_probed() {
     let job = Fixture::new("modes/pages.c").flags(&["-static", "-s"]);
     let recording = Recording::by_attach(job.command().arg("huge"), &["--mode", "auto"]);

@@ -1,11 +1,13 @@
 //! Ops that are read off the stack, on real frameworks.
 
+use std::process::Command;
+
 use tracer_tests::*;
 
 const MIB: u64 = 1 << 20;
 
 /// train.py has no handshake of its own, so its `ready` is made to wait, and so is its end.
-pub const HOLD_TRAINING: &str = "
+const HOLD_TRAINING: &str = "
 import builtins, runpy, sys
 def held(line, **_):
     sys.stdout.write('ready\\n' if line == 'ready' else 'done\\n')
@@ -15,12 +17,17 @@ sys.argv.pop(0)
 runpy.run_path(sys.argv[0], {'print': held}, '__main__')
 ";
 
+/// train.py as a [`Job`], less its arguments.
+pub fn training() -> Command {
+    let mut job = python("torch");
+    job.args(["-c", HOLD_TRAINING]).arg(repository().join("bench/jobs/train.py"));
+    job
+}
+
 #[test]
 fn a_leaking_training_loop_is_blamed_on_its_op_and_line() {
     const STEPS: u64 = 24;
-    let mut job = python("torch");
-    job.args(["-c", HOLD_TRAINING]).arg(repository().join("bench/jobs/train.py"));
-    let recording = Recording::by_attach(job.args([&STEPS.to_string(), "leak"]), &[]);
+    let recording = Recording::by_attach(training().args([&STEPS.to_string(), "leak"]), &[]);
     assert_eq!(recording.number("/quality/lost_events"), 0);
     recording.assert_stacks_whole();
 

@@ -1,4 +1,4 @@
-//! Auto mode's account of what exact tracing costs the job.
+//! Auto mode's account of what its probes on allocators cost the job.
 //!
 //! The job earns its allowed overhead as time passes, and each event spends some. So a short burst
 //! of allocations stays exact, and a high rate is caught within a few hundredths of a second.
@@ -37,6 +37,11 @@ pub struct Rate {
 impl Budget {
     pub fn new(share: f64) -> Self {
         Self { share, credit: share * ADVANCE, time: 0, since: 0, spent: 0, allocations: 0 }
+    }
+
+    /// The same allowance, for other probes that start `now`.
+    pub fn renewed(&self, now: Nanos) -> Self {
+        Self { time: now, since: now, ..Self::new(self.share) }
     }
 
     pub fn share(&self) -> f64 {

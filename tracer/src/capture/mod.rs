@@ -97,7 +97,7 @@ struct Shared {
     options: Options,
     /// The mode now.
     mode: Mode,
-    /// While auto mode is tracing exactly.
+    /// While auto mode has probes on allocators: on all of them, or in pages mode on aligned ones.
     budget: Option<Budget>,
     kernel: Kernel,
     clock: Clock,

@@ -34,6 +34,7 @@ impl Collector {
                 tracee.on_heap(shared, tag, header, view(body)?);
             }
             Tag::PageFault => tracee.on_page_fault(shared, header, view(body)?),
+            Tag::Covering => tracee.on_covering(shared, header, view(body)?),
             Tag::Frames => tracee.on_frames(header, view(body)?),
             Tag::Window if header.detail == REMAINS => tracee.stacks.java.on_remains(view(body)?),
             Tag::Window => tracee.on_window(tid, view(body)?),

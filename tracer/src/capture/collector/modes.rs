@@ -4,6 +4,7 @@ use anyhow::Result;
 use aya::programs::perf_event::{PerfEventConfig, SoftwareEvent};
 
 use super::Collector;
+use crate::capture::budget::Budget;
 use crate::capture::clock::SECOND;
 use crate::model::{Bytes, Mode, ModeChange, Nanos, Record, Severity};
 use crate::sys::host;
@@ -29,9 +30,16 @@ impl Collector {
                         with the growth of RSS, or set kernel.numa_balancing to 0.";
             self.shared.catalog.note(Severity::Warning, text.into());
         }
-        let text = "Pages mode blames the code that first touched a page. Where small blocks share pages, that can be a \
-                    neighbour of the one that stays: confirm it with a short run of --mode exact, adding --pymalloc for Python.";
-        self.shared.catalog.note(Severity::Info, text.into());
+        let aligned = self
+            .shared
+            .budget
+            .as_ref()
+            .map_or("", |_| ", or the last tensor or other aligned block on it");
+        let text = format!(
+            "Pages mode blames the code that first touched a page{aligned}. Where blocks take each other's place, that may \
+             not be the one that stays: confirm it with a short run of --mode exact, adding --pymalloc for Python."
+        );
+        self.shared.catalog.note(Severity::Info, text);
         self.faults = Some(sampler);
         Ok(())
     }
@@ -42,12 +50,13 @@ impl Collector {
         if let Some(label) =
             blind.filter(|_| self.shared.budget.is_some()).map(|tracee| tracee.label())
         {
-            self.change_to_pages(format!("the allocator of {label} cannot be probed"));
+            self.change_to_pages(format!("the allocator of {label} cannot be probed"), None);
         }
     }
 
-    fn change_to_pages(&mut self, reason: String) {
-        (self.shared.mode, self.shared.budget) = (Mode::Pages, None);
+    /// With a `budget`, aligned blocks stay probed for as long as that lasts.
+    fn change_to_pages(&mut self, reason: String, budget: Option<Budget>) {
+        (self.shared.mode, self.shared.budget) = (Mode::Pages, budget);
         let change = ModeChange { time: self.shared.catalog.now, mode: Mode::Pages, reason };
         self.shared.catalog.record(Record::ModeChange(change));
     }
@@ -57,11 +66,19 @@ impl Collector {
         let Some(budget) = &self.shared.budget else { return };
         let now = self.shared.catalog.now;
         let (rate, allowed) = (budget.rate(now), (budget.share() * 1e6).round() / 1e4);
-        if budget.is_spent() && !last_chance {
-            self.step_down(format!(
-                "the job makes {} allocations a second, and tracing each costs more than the {allowed}% of --max-overhead",
+        let too_many = |what: &str| {
+            format!(
+                "the job makes {} {what} a second, and tracing each costs more than the {allowed}% of --max-overhead",
                 rate.allocations_per_second
-            ));
+            )
+        };
+        let is_spent = budget.is_spent() && !last_chance;
+        if self.shared.mode == Mode::Pages {
+            if is_spent {
+                self.stop_covering(&too_many("aligned allocations"));
+            }
+        } else if is_spent {
+            self.step_down(too_many("allocations"), Some(budget.renewed(now)));
         } else if !self.announced && (now > SECOND || last_chance) {
             self.announced = true;
             let (rate, cost) = (rate.allocations_per_second, rate.overhead * 100.0);
@@ -85,10 +102,9 @@ impl Collector {
         }
         self.memory_excused = used;
         if self.shared.mode == Mode::Exact {
-            self.step_down(format!(
-                "the tracer's own memory reached the {} of --max-memory",
-                Bytes(cap)
-            ));
+            let reason =
+                format!("the tracer's own memory reached the {} of --max-memory", Bytes(cap));
+            self.step_down(reason, None);
             self.memory_excused = host::own_memory() + cap / 8;
         } else {
             self.shared.catalog.full = true;
@@ -100,8 +116,18 @@ impl Collector {
         }
     }
 
-    fn step_down(&mut self, reason: String) {
-        self.change_to_pages(reason);
+    fn stop_covering(&mut self, reason: &str) {
+        self.shared.budget = None;
+        self.tracees.values_mut().for_each(|tracee| tracee.reattach(&mut self.shared));
+        let text = format!(
+            "From here on the pages of tensors are blamed on the op that first touched them, which may not be \
+             the one that keeps them: {reason}. Raise that, or use --mode sampled."
+        );
+        self.shared.catalog.note(Severity::Warning, text);
+    }
+
+    fn step_down(&mut self, reason: String, budget: Option<Budget>) {
+        self.change_to_pages(reason, budget);
         self.tracees.values_mut().for_each(|tracee| tracee.reattach(&mut self.shared));
         if let Err(error) = self.watch_faults() {
             self.shared

@@ -16,11 +16,13 @@ pub struct Shape {
     pub sizes: Sizes,
     /// An exception may pass through it, so it must not get a return probe.
     pub throws: bool,
+    /// It takes an alignment. Such calls are few, and tensors and other large arrays come from them.
+    pub aligned: bool,
 }
 
 impl Shape {
     pub const fn new(role: Role, arguments: [Option<u8>; 4]) -> Self {
-        Self { role, arguments, sizes: Sizes::AsAsked, throws: false }
+        Self { role, arguments, sizes: Sizes::AsAsked, throws: false, aligned: false }
     }
 
     /// Returns a block whose size is the argument at `size`.
@@ -34,11 +36,11 @@ impl Shape {
 }
 
 const MALLOC: Shape = Shape::sized(0);
-const ALIGNED: Shape = Shape::sized(1);
+const ALIGNED: Shape = Shape { aligned: true, ..Shape::sized(1) };
 const CALLOC: Shape = Shape::new(Role::Allocate, [None, Some(1), Some(0), None]);
 const REALLOC: Shape = Shape::new(Role::Allocate, [Some(0), Some(1), None, None]);
 const REALLOC_ARRAY: Shape = Shape::new(Role::Allocate, [Some(0), Some(2), Some(1), None]);
-const POSIX_MEMALIGN: Shape = Shape::new(Role::Allocate, [None, Some(2), None, Some(0)]);
+const POSIX_MEMALIGN: Shape = Shape { arguments: [None, Some(2), None, Some(0)], ..ALIGNED };
 const FREE: Shape = Shape::new(Role::Release, [Some(0), None, None, None]);
 const NEW: Shape = Shape { throws: true, ..MALLOC };
 /// `f(void **out, size_t size, ...)`, returning zero for success.

@@ -23,6 +23,8 @@ pub struct Attached {
     pub anchor: Proc,
     pub generation: u8,
     pub mode: Mode,
+    /// In pages mode: aligned blocks are probed, to take over the pages that they cover.
+    covering: bool,
     links: Vec<(Arc<Plan>, Vec<OwnedFd>)>,
     /// Apart from the others, which a refused one must not take down with it.
     span_links: Vec<OwnedFd>,
@@ -33,11 +35,12 @@ pub struct Attached {
 }
 
 impl Attached {
-    pub fn new(anchor: Proc, generation: u8, mode: Mode) -> Self {
+    pub fn new(anchor: Proc, generation: u8, mode: Mode, covering: bool) -> Self {
         Self {
             anchor,
             generation,
             mode,
+            covering,
             links: Vec::new(),
             span_links: Vec::new(),
             timed: FxHashSet::default(),
@@ -47,6 +50,7 @@ impl Attached {
 
     fn wanted(&self, plan: &Plan) -> Vec<Uprobe> {
         let heap = plan.heap_probes.iter().filter(|_| self.mode == Mode::Exact);
+        let heap = heap.chain(plan.cover_probes.iter().filter(|_| self.covering));
         // Pages mode leaves the job's code alone, but for markers that were put there to be probed.
         let loader = plan.loader_probe.iter().filter(|_| self.mode != Mode::Pages);
         heap.chain(loader).chain(&plan.marker_probes).map(|probe| self.stamp(probe)).collect()

@@ -46,6 +46,8 @@ pub struct Plan {
     pub binary: Arc<Binary>,
     /// For exact mode: on allocators, and on the destructor of Python's code objects.
     pub heap_probes: Vec<Uprobe>,
+    /// For auto mode once it has stepped down: on the heap's aligned functions.
+    pub cover_probes: Vec<Uprobe>,
     /// On the dynamic loader.
     pub loader_probe: Option<Uprobe>,
     pub marker_probes: Vec<Uprobe>,
@@ -147,6 +149,7 @@ impl Inspector {
         let pymalloc = self.wanted.pymalloc.then(|| pymalloc::find(&binary, &mut symbols));
         let mut plan = Plan {
             heap_probes: Vec::new(),
+            cover_probes: Vec::new(),
             loader_probe: loader_probe(&binary, &symbols),
             marker_probes: Vec::new(),
             span_probes: spans::plan(&binary, &symbols, &self.wanted.spans, &mut self.missing),
@@ -262,6 +265,10 @@ impl Inspector {
             plan.kinds.insert(kind);
             plan.has_heap |= class == KindClass::Heap;
             plan.heap_probes.push(entry);
+            if shape.aligned && entry.hooks_return {
+                let cookie = Cookie { role: Role::Cover as u8, ..entry.cookie };
+                plan.cover_probes.push(Uprobe { cookie, ..entry });
+            }
             if shape.throws && shape.role.returns() {
                 let cookie = Cookie { role: Role::Exit as u8, ..entry.cookie };
                 let offsets = plan

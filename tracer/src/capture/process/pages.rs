@@ -2,11 +2,15 @@
 //!
 //! A fault says who; the page map then says whether anything came of it, and later whether it is
 //! still there. So memory stops counting however it is given back.
+//!
+//! The first to touch a page is often not the one that keeps it: in a training loop, the tensor that
+//! leaks takes the place of one that was freed. So in auto mode an aligned block takes over the
+//! pages that it covers. That needs no probe on `free`, and still counts only what is resident.
 
 use rustc_hash::FxHashMap;
 use tracer_common::arch::PAGE_BYTES;
-use tracer_common::event::{Header, Heap};
-use tracer_common::pages::{HUGE, STRIDE, fault, sampled_in_region};
+use tracer_common::event::{Header, Heap, NO_STACK};
+use tracer_common::pages::{HUGE, STRIDE, covered, fault, sampled_in_region, sampled_near};
 
 use super::Tracee;
 use crate::capture::Shared;
@@ -24,6 +28,11 @@ const ABANDONED: Nanos = 1_000_000_000;
 const PLAIN_ABANDONED: Nanos = 200_000_000;
 /// Looking for pages that have gone takes at most one part in this many of a CPU.
 const SWEEP_RESTRAINT: u64 = 100;
+
+/// The most sampled pages that one block takes over: 16 GiB. The rest go to their first toucher.
+const MOST_COVERED: usize = 1 << 16;
+/// In place of the allocator function of a site.
+const BY_FAULT: u16 = u16::MAX;
 
 const KINDS: [(KindClass, &str); 4] = [
     (KindClass::AnonymousPages, "anonymous"),
@@ -49,12 +58,23 @@ impl Claim {
     }
 }
 
+/// The latest aligned block on a page.
+#[derive(Clone, Copy)]
+struct Cover {
+    key: SiteKey,
+    time: Nanos,
+}
+
 #[derive(Default)]
 pub struct Pages {
     map: Option<PageMap>,
     /// By page number. `None` is the page of zeros, which costs nothing until it is written to.
     owners: FxHashMap<u64, Option<Held>>,
     claims: FxHashMap<u64, Claim>,
+    /// Those whose pages have not been looked at yet.
+    covers: FxHashMap<u64, Cover>,
+    /// Those whose pages were absent. A fault that comes soon is theirs, whichever thread takes it.
+    untouched: FxHashMap<u64, Cover>,
     sweep_due: Nanos,
 }
 
@@ -69,8 +89,9 @@ impl Pages {
         self.release(shared, page);
         let name = KINDS.iter().find(|kind| kind.0 == class).map_or("", |kind| kind.1);
         let kind = Kind { name: name.into(), class, sample_bytes: Some(SAMPLE.bytes) };
+        let via = shared.catalog.function(key.function).map_or("page fault", |known| &known.name);
         let function = shared.catalog.add_function(Function {
-            name: "page fault".into(),
+            name: via.into(),
             kind,
             pool: Pool::Mappings,
             sizes: Sizes::Pages,
@@ -115,6 +136,19 @@ impl Pages {
         }
     }
 
+    /// Hands each page that is there to the block that has covered it.
+    fn hand_over(&mut self, shared: &mut Shared, map: &PageMap) {
+        for (number, cover) in std::mem::take(&mut self.covers) {
+            match map.page(number) {
+                Some(page) if page.is_exclusive() && !page.is_file() => {
+                    self.claims.remove(&number);
+                    self.charge(shared, number, cover.key, KindClass::AnonymousPages);
+                }
+                _ => _ = self.untouched.insert(number, cover),
+            }
+        }
+    }
+
     /// Counts a page that came and went before anyone looked.
     fn pass_through(&mut self, shared: &mut Shared, number: u64, claim: Claim) {
         self.charge(shared, number, claim.key, KindClass::AnonymousPages);
@@ -129,6 +163,7 @@ impl Pages {
             .filter(|&number| map.page(number).is_some_and(|page| !page.exists()))
             .collect();
         gone.into_iter().for_each(|number| self.release(shared, number));
+        self.untouched.retain(|_, cover| shared.catalog.now < cover.time + ABANDONED);
     }
 
     /// The process is gone, so its last faults have to be taken at their word.
@@ -160,7 +195,8 @@ impl Pages {
 impl Tracee {
     pub fn on_page_fault(&mut self, shared: &mut Shared, header: &Header, event: &Heap) {
         let (faulted, flags) = (event.address / PAGE_BYTES, event.size);
-        let (key, time) = (self.site_key(shared, header, event.stack), shared.catalog.now);
+        let key = SiteKey { function: BY_FAULT, ..self.site_key(shared, header, event.stack) };
+        let time = shared.catalog.now;
         for index in
             (0..HUGE / STRIDE).filter(|index| flags >> fault::SAMPLES_SHIFT >> index & 1 != 0)
         {
@@ -169,8 +205,26 @@ impl Tracee {
         }
     }
 
+    pub fn on_covering(&mut self, shared: &mut Shared, header: &Header, event: &Heap) {
+        let time = shared.catalog.now;
+        if let Some(budget) = &mut shared.budget {
+            budget.spend(time, Some(self.stacks.depth(&shared.catalog, event.stack)), false);
+        }
+        if event.stack == NO_STACK {
+            return;
+        }
+        let cover = Cover { key: self.site_key(shared, header, event.stack), time };
+        for run in covered(event.address, event.size).take(MOST_COVERED) {
+            let number = sampled_near(run * STRIDE);
+            self.pages.untouched.remove(&number);
+            self.pages.covers.insert(number, cover);
+        }
+    }
+
     fn claim(&mut self, shared: &mut Shared, number: u64, mut claim: Claim) {
         let pages = &mut self.pages;
+        let cover = pages.covers.remove(&number).or_else(|| pages.untouched.remove(&number));
+        claim.key = cover.map_or(claim.key, |cover| cover.key);
         let earlier = pages.claims.get(&number).copied();
         if claim.flags & fault::PRESENT == 0 {
             pages.release(shared, number);
@@ -184,7 +238,7 @@ impl Tracee {
                 Some(None) => claim.flags &= !fault::PRESENT,
                 None if earlier.is_none() && self.is_fork => {}
                 // A process that forks has its own pages write-protected, and takes them back.
-                _ => return,
+                _ => return pages.covers.extend(cover.map(|cover| (number, cover))),
             }
         }
         pages.claims.insert(number, claim);
@@ -202,6 +256,7 @@ impl Tracee {
         };
         let mut due = if thorough { 0 } else { self.pages.sweep_due };
         paced(&mut due, SWEEP_RESTRAINT, || self.pages.sweep(shared, &map));
+        self.pages.hand_over(shared, &map);
         self.pages.settle_all(
             shared,
             &map,

@@ -119,10 +119,7 @@ impl Tracee {
         // What a new process or program misses is in its `unseen`.
         let was_running = self.settings.generation != 0 && self.code.has_listed;
         self.keep_detours(shared);
-        let mut probes = self
-            .probes
-            .take()
-            .unwrap_or_else(|| Attached::new(self.proc, shared.next_generation(), shared.mode));
+        let mut probes = self.probes.take().unwrap_or_else(|| self.no_probes_yet(shared));
         let added = self.attach_all(shared, &mut probes);
         self.tend_gate(shared, &mut probes);
         self.arm(shared, probes);
@@ -142,13 +139,20 @@ impl Tracee {
         }
     }
 
+    fn no_probes_yet(&self, shared: &mut Shared) -> Attached {
+        let covering = shared.mode == Mode::Pages
+            && shared.budget.is_some()
+            && preflight::return_probe_hazard(&self.proc).is_none();
+        Attached::new(self.proc, shared.next_generation(), shared.mode, covering)
+    }
+
     /// Puts a fresh set of probes in place of the old, with no gap between the two.
     pub fn reattach(&mut self, shared: &mut Shared) {
         let Some(proc) = Proc::find(self.record.pid).filter(|_| self.is_current(shared)) else {
             return;
         };
         self.proc = proc;
-        let mut probes = Attached::new(proc, shared.next_generation(), shared.mode);
+        let mut probes = self.no_probes_yet(shared);
         self.attach_all(shared, &mut probes);
         self.tend_gate(shared, &mut probes);
         let old = self.probes.take();
