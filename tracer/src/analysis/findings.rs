@@ -1,5 +1,7 @@
 //! Everything that a report says, worked out once for all its forms.
 
+use std::collections::BTreeMap;
+
 use super::growth::activity::Activities;
 use super::growth::trend::Trend;
 use super::growth::{Finding, Growth};
@@ -9,7 +11,7 @@ use super::quality::Quality;
 use super::resident::{Account, Resident, ResourceGrowth, residents};
 use super::scope::Scope;
 use super::suppressions::Suppressions;
-use crate::model::{Amount, KindId, Mode, Nanos, ProcessId};
+use crate::model::{Amount, KindId, Mode, Nanos, ProcessId, SECOND};
 
 /// Resident growth below this is not worth explaining.
 const NOTABLE: i64 = 8 << 20;
@@ -94,24 +96,25 @@ impl<'a> Findings<'a> {
     }
 
     pub fn verdict(&self) -> Verdict {
-        let mostly = |part: fn(&Account) -> i64, resident: &Resident| {
-            let account = &resident.account;
-            part(account) >= NOTABLE.max((account.growth() - account.file) / 2)
-        };
+        // The growth that no stack explains, if that is most of a process's.
+        let unblamed =
+            self.residents.iter().filter(|r| r.trend.is_some()).map(|r| &r.account).filter(
+                |account| {
+                    account.allocator_free + self.unseen(account)
+                        >= NOTABLE.max((account.growth() - account.file) / 2)
+                },
+            );
         if !self.growth.suspects.is_empty() {
             Verdict::Leak
         } else if self.quality.blind || !self.memory_was_recorded() {
             Verdict::Unknown
         } else if self.growth.backlogs().next().is_some() {
             Verdict::Backlog
-        } else if self
-            .residents
-            .iter()
-            .any(|r| r.trend.is_some() && mostly(|a| a.allocator_free, r))
-        {
-            Verdict::Fragmentation
-        } else if self.residents.iter().any(|r| r.trend.is_some() && mostly(|a| a.unexplained, r)) {
-            Verdict::Unexplained
+        } else if let Some(account) = unblamed.max_by_key(|account| account.growth()) {
+            match account.allocator_free >= self.unseen(account) {
+                true => Verdict::Fragmentation,
+                false => Verdict::Unexplained,
+            }
         } else if self.residents.iter().any(|r| self.is_fragmented(r)) {
             Verdict::Fragmentation
         } else {
@@ -119,7 +122,12 @@ impl<'a> Findings<'a> {
         }
     }
 
-    /// The allocator keeps much more than is in use, in a process that still runs.
+    /// The growth of which nothing was seen. Only pages mode sees who fills shared memory.
+    pub fn unseen(&self, account: &Account) -> i64 {
+        account.unexplained + if self.quality.mode == Mode::Pages { 0 } else { account.shared }
+    }
+
+    /// The allocator keeps much more than is in use.
     pub fn is_fragmented(&self, resident: &Resident) -> bool {
         let account = &resident.account;
         account.allocator_free
@@ -146,7 +154,7 @@ impl<'a> Findings<'a> {
         (most.gained, most.per_second)
     }
 
-    /// For the running process with the least headroom, among those that grow.
+    /// For the limit that is reached first.
     pub fn time_left(&self) -> Option<TimeLeft> {
         let recording = self.scope.recording;
         let runs = |id: ProcessId| recording.process(id).ended.is_none();
@@ -155,26 +163,32 @@ impl<'a> Findings<'a> {
         let growing = self.growth.suspects.iter().chain(self.growth.backlogs()).filter(on_host);
         let growing: Vec<&Finding> =
             growing.filter(|f| f.processes.iter().any(|p| runs(p.0))).collect();
-        let grows = |resident: &&Resident| {
-            let blamed = |f: &&Finding| f.processes.iter().any(|p| p.0 == resident.process);
-            runs(resident.process) && (resident.trend.is_some() || growing.iter().any(blamed))
+        let blames = |f: &Finding, r: &Resident| f.processes.iter().any(|p| p.0 == r.process);
+        let grows = |r: &&Resident| {
+            runs(r.process) && (r.trend.is_some() || growing.iter().any(|f| blames(f, r)))
         };
-        let residents: Vec<&Resident> = self.residents.iter().filter(grows).collect();
-        let tightest = residents.iter().min_by_key(|r| r.usage.headroom.unwrap_or(u64::MAX))?;
-        let headroom = tightest.usage.headroom?;
         // Processes of one host and limit draw on the same headroom.
-        let host = |r: &Resident| recording.process(r.process).name.split_once('@').map(|n| n.1);
-        let shares = |r: &&&Resident| {
-            (host(r), r.usage.cgroup_limit) == (host(tightest), tightest.usage.cgroup_limit)
+        let mut limits: BTreeMap<_, Vec<&Resident>> = BTreeMap::new();
+        for resident in self.residents.iter().filter(grows) {
+            let host = &recording.process(resident.process).host;
+            limits.entry((host, resident.usage.cgroup_limit)).or_default().push(resident);
+        }
+        let time_left = |sharers: &Vec<&Resident>| {
+            let tightest = sharers.iter().min_by_key(|r| r.usage.headroom.unwrap_or(u64::MAX))?;
+            let headroom = tightest.usage.headroom?;
+            let measured = sharers.iter().filter_map(|r| Some(r.trend?.per_second));
+            let theirs = growing.iter().copied().filter(|f| sharers.iter().any(|r| blames(f, r)));
+            let rate = measured.reduce(|a, b| a + b).unwrap_or_else(|| self.sum(theirs).1);
+            (rate > 0.0).then(|| TimeLeft {
+                process: tightest.process,
+                seconds: headroom as f64 / rate,
+                headroom,
+                cgroup_limit: tightest.usage.cgroup_limit,
+            })
         };
-        let measured = residents.iter().filter(shares).filter_map(|r| Some(r.trend?.per_second));
-        let rate = measured.reduce(|a, b| a + b).unwrap_or(self.sum(growing.iter().copied()).1);
-        (rate > 0.0 && self.verdict() != Verdict::NoLeak).then(|| TimeLeft {
-            process: tightest.process,
-            seconds: headroom as f64 / rate,
-            headroom,
-            cgroup_limit: tightest.usage.cgroup_limit,
-        })
+        let soonest =
+            limits.values().filter_map(time_left).min_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        soonest.filter(|_| self.verdict() != Verdict::NoLeak)
     }
 
     /// Of all selected processes. Pages that they share count in each.
@@ -184,9 +198,8 @@ impl<'a> Findings<'a> {
         // Workers that came and went are no part of what the job holds in the end.
         let last = self.residents.iter().map(end).max()?.min(recording.duration());
         let lasted = |r: &&Resident| {
-            let replaced = recording.process(r.process).ended.map(|end| end.1);
-            end(r) >= last - (last / 10).min(2_000_000_000)
-                && replaced != Some(crate::model::Ending::Replaced)
+            end(r) >= last - (last / 10).min(2 * SECOND)
+                && !recording.process(r.process).was_replaced()
         };
         Account::sum(self.residents.iter().filter(lasted).map(|resident| resident.account))
     }

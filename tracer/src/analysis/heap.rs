@@ -195,7 +195,8 @@ fn recorded_high(scope: &Scope, process: Option<ProcessId>, kind: Option<KindId>
     for (site, _) in recording.sites.iter().zip(&scope.counted).filter(|(_, counted)| **counted) {
         site.kind.into_iter().for_each(|kind| kind_counts[kind.index()] = true);
     }
-    let all_processes = process.is_none() && scope.processes().count() == recording.processes.len();
+    let all_processes =
+        process.is_none() && recording.processes.iter().all(|one| selection.has(one));
     let highs = recording.ticks.iter().flat_map(|tick| &tick.highs);
     highs
         .filter(|high| match high.process {

@@ -29,6 +29,7 @@ pub fn merge(mut parts: Vec<Recording>) -> Recording {
         if hosts.len() > 1 {
             for process in &mut part.processes {
                 process.name = format!("{}@{}", process.name, part.header.host);
+                process.host = Some(part.header.host.clone());
             }
         }
         delay(&mut part, whole.header.started);

@@ -49,7 +49,7 @@ fn shorten(name: &str) -> Cow<'_, str> {
         } else if let Some(length) = operator_length(rest, &short) {
             taken = length;
             short.push_str(&rest[..length]);
-        } else if c == '<' || c == '(' {
+        } else if c == '<' || c == '(' && !short.ends_with('.') {
             let Some(length) = bracketed_length(rest) else { return name.into() };
             taken = length;
             if c == '<' && short.is_empty() {
@@ -140,6 +140,7 @@ mod tests {
             ("<alloc::vec::Vec<T> as core::clone::Clone>::clone", "alloc::vec::Vec::clone"),
             ("core::ptr::drop_in_place::<fn() -> u8>", "core::ptr::drop_in_place<…>"),
             ("grow(int) [clone .cold]", "grow [clone .cold]"),
+            ("net/http.(*conn).serve", "net/http.(*conn).serve"),
             ("unbalanced<(", "unbalanced<("),
         ] {
             assert_eq!(shorten(long), short);

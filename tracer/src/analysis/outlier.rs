@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::heap::Totals;
 use super::resident::Resident;
 use super::scope::Scope;
-use crate::model::{Ending, Process, ProcessId};
+use crate::model::{Process, ProcessId};
 
 /// The least difference that is worth a word.
 const LEAST_EXCESS: u64 = 4 << 20;
@@ -41,9 +41,10 @@ pub fn find(scope: &Scope, totals: &[Totals], residents: &[Resident]) -> Option<
     let mut ranks: BTreeMap<u32, Vec<&Process>> = BTreeMap::new();
     let mut siblings: BTreeMap<_, Vec<Vec<&Process>>> = BTreeMap::new();
     // A launcher is no peer of the program that it went on to `exec`.
-    for process in scope.processes().filter(|p| !matches!(p.ended, Some((_, Ending::Replaced)))) {
+    for process in scope.processes().filter(|p| !p.was_replaced()) {
         process.rank.into_iter().for_each(|rank| ranks.entry(rank).or_default().push(process));
-        let program = process.name.split('@').next();
+        let host = process.host.as_ref().map_or(0, |host| host.len() + 1);
+        let program = &process.name[..process.name.len() - host];
         siblings.entry((process.parent, program)).or_default().push(vec![process]);
     }
     let by_rank = compare(&ranks.into_values().collect::<Vec<_>>(), &bytes)

@@ -36,8 +36,8 @@ impl FrameFilter {
         match (self, frame.language) {
             (Self::All, _) | (_, Language::Cut) => true,
             (Self::Mixed, language) => language != Language::Interpreter,
-            (Self::Python, language) => matches!(language, Language::Python | Language::Java),
-            (Self::Native, language) => !matches!(language, Language::Python | Language::Java),
+            (Self::Python, _) => frame.is_managed(),
+            (Self::Native, _) => !frame.is_managed(),
         }
     }
 
@@ -116,11 +116,6 @@ impl Paths {
         });
         let of_site = of_site.collect();
         Self { nodes, of_site }
-    }
-
-    /// One more than the greatest id.
-    pub fn count(&self) -> usize {
-        self.nodes.len()
     }
 
     pub fn of_site(&self, site: usize) -> PathId {

@@ -1,8 +1,9 @@
 //! What was lost, estimated or unseen, and so has to be said beside a result.
 
+use super::replay::live_after;
 use super::scope::Scope;
 use super::view::View;
-use crate::model::{Bytes, Ending, Mode, Severity};
+use crate::model::{Amount, Bytes, Mode, Severity};
 
 #[derive(Clone, Debug, Default)]
 pub struct Quality {
@@ -40,7 +41,8 @@ impl Quality {
             if scope.ops.context(site).cut {
                 add(&mut quality.incomplete_stacks, events[at]);
             }
-            let sample_bytes = scope.kind_of(at).and_then(|kind| kind.sample_bytes);
+            let sample_bytes =
+                scope.kind_of(at).filter(|_| events[at] > 0).and_then(|kind| kind.sample_bytes);
             quality.sample_bytes = quality.sample_bytes.max(sample_bytes);
         }
         let mut seen = rustc_hash::FxHashSet::default();
@@ -72,13 +74,17 @@ impl Quality {
         }
         let dropped = scope.recording.ticks.iter().flat_map(|tick| &tick.dropped).filter(|row| {
             let process = scope.recording.process(scope.process_of(row.site.index()));
-            scope.counted[row.site.index()] && !matches!(process.ended, Some((_, Ending::Replaced)))
+            scope.counted[row.site.index()] && !process.was_replaced()
         });
         let untracked = dropped.fold(0, |sum, row| row.amount.bytes.saturating_add(sum));
         if untracked >= 1 << 20 {
-            let text = "was live when its frees stopped being seen. It is in no live total, and was \
-                        not judged. To follow it, record in one `--mode` throughout.";
+            let text = "was live when its frees stopped being seen. It is in no live total. To \
+                        follow it, record in one `--mode` throughout.";
             say(Severity::Warning, format!("{} {text}", Bytes(untracked)));
+        }
+        if let Some(bytes) = left_by_ended(scope) {
+            let text = "of the live memory is what processes held as they ended. The job no longer holds it.";
+            say(Severity::Warning, format!("{} {text}", Bytes(bytes)));
         }
         for change in &scope.recording.mode_changes {
             let (time, reason) = (change.time as f64 / 1e9, change.reason.trim_end_matches('.'));
@@ -142,4 +148,20 @@ impl Quality {
         }
         caveats
     }
+}
+
+/// What ended processes add to the live memory of a job that still runs, if that is a notable part.
+fn left_by_ended(scope: &Scope) -> Option<u64> {
+    let recording = scope.recording;
+    scope.processes().find(|process| process.ended.is_none())?;
+    scope.processes().find(|process| process.ended.is_some())?;
+    let (mut ended, mut all) = (Amount::ZERO, Amount::ZERO);
+    let live = live_after(&recording.ticks, recording.sites.len());
+    for (site, &held) in live.iter().enumerate().filter(|&(site, _)| scope.counted[site]) {
+        all += held;
+        if recording.process(scope.process_of(site)).ended.is_some() {
+            ended += held;
+        }
+    }
+    (ended.bytes >= (all.bytes / 10).max(1 << 20)).then_some(ended.bytes)
 }

@@ -114,8 +114,12 @@ impl<'a> Scope<'a> {
         self.recording.sites[site].kind.map(|kind| self.recording.kind(kind))
     }
 
+    /// The selected ones, less those that `--to` ends before.
     pub fn processes(&self) -> impl Iterator<Item = &'a Process> {
-        self.recording.processes.iter().filter(|process| self.selection.has(process))
+        let recording = self.recording;
+        let began =
+            |process: &&Process| !recording.complete || process.started <= recording.duration();
+        recording.processes.iter().filter(began).filter(|process| self.selection.has(process))
     }
 
     /// Innermost first.

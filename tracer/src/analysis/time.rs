@@ -93,8 +93,7 @@ impl<'a> Profile<'a> {
         let tree = Tree::new(scope, &values, &[]);
         let sites = &scope.recording.sites;
         let line_of = |site| {
-            let managed =
-                |frame: &&Frame| matches!(frame.language, Language::Python | Language::Java);
+            let managed = |frame: &&Frame| frame.is_managed();
             scope.frames(scope.paths.of_site(site)).find(managed)
         };
         Some(Self {

@@ -2,11 +2,10 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::model::Nanos;
+use crate::model::{Nanos, SECOND};
 use crate::sys::host;
 
 const MILLISECOND: Nanos = 1_000_000;
-pub const SECOND: Nanos = 1_000 * MILLISECOND;
 
 /// Until each time, ticks are so long: a short recording still shows how memory moved, and a long
 /// one stays small.

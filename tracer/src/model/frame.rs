@@ -43,6 +43,11 @@ impl Frame {
         Self { language: Language::Cut, ..Self::default() }
     }
 
+    /// Whether it is of Python or Java.
+    pub fn is_managed(&self) -> bool {
+        matches!(self.language, Language::Python | Language::Java)
+    }
+
     /// The function's name, else `library+offset`.
     pub fn name(&self) -> Cow<'_, str> {
         match (&self.function, self.module_name()) {

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 /// Nanoseconds: a duration, or a time counted from the start of the recording.
 pub type Nanos = u64;
 
+pub const SECOND: Nanos = 1_000_000_000;
+
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*

@@ -92,6 +92,16 @@ pub struct Process {
     pub unseen: Nanos,
     /// What it holds at this time stays in the `live` view, but counts towards no later peak.
     pub ended: Option<(Nanos, Ending)>,
+    /// Set only where the recordings of several hosts have been joined.
+    #[serde(skip)]
+    pub host: Option<String>,
+}
+
+impl Process {
+    /// Whether it called `exec`.
+    pub fn was_replaced(&self) -> bool {
+        matches!(self.ended, Some((_, Ending::Replaced)))
+    }
 }
 
 /// A later record with the same id updates it.

@@ -14,7 +14,7 @@ mod text;
 mod tick;
 
 pub use frame::{Frame, Language, Node};
-pub use ids::{FrameId, KindId, Nanos, ProcessId, SiteId, StackId, ThreadId, TickId};
+pub use ids::{FrameId, KindId, Nanos, ProcessId, SECOND, SiteId, StackId, ThreadId, TickId};
 pub use incident::{
     Block, BlockState, Cause, Incident, OomKill, OpenFile, ProcessStatus, RecentOp, Sender,
     ThreadSnapshot,

@@ -5,6 +5,7 @@ use crate::analysis::growth::{Finding, Shape};
 use crate::analysis::names::{process_label, short_label};
 use crate::analysis::ops::OpId;
 use crate::analysis::paths::PathId;
+use crate::analysis::resident::Account;
 use crate::analysis::{Findings, Scope, Verdict};
 use crate::model::{Frame, KindClass, Language, Mode};
 
@@ -29,12 +30,15 @@ const WRAPPERS: [&str; 14] = [
 /// The frame that best names a stack: its innermost Python or Java line, else its innermost
 /// function that is more than an allocator's wrapper.
 pub fn culprit<'a>(scope: &Scope<'a>, path: PathId) -> Option<&'a Frame> {
-    let managed = |frame: &&Frame| matches!(frame.language, Language::Python | Language::Java);
+    let managed = |frame: &&Frame| frame.is_managed();
     let installed = |frame: &Frame| match frame.language {
-        Language::Python => frame
-            .file
-            .as_deref()
-            .is_some_and(|f| f.contains("/lib/python") || f.contains("-packages/")),
+        Language::Python => frame.file.as_deref().is_some_and(|file| {
+            // What starts an installed program: `<frozen runpy>`, `<string>` or `bin/gunicorn`.
+            let launches = file.starts_with("<frozen ")
+                || frame.name() == "<module>"
+                    && (file == "<string>" || file.contains("/bin/") && !file.ends_with(".py"));
+            launches || file.contains("/lib/python") || file.contains("-packages/")
+        }),
         _ => frame.name().starts_with("java.") || frame.name().starts_with("jdk."),
     };
     let telling = |frame: &&Frame| {
@@ -61,7 +65,7 @@ pub fn headline(findings: &Findings) -> String {
     let (scope, growth) = (findings.scope, &findings.growth);
     let account = findings.account().unwrap_or_default();
     let lost = if findings.quality.lost_events > 0 { " (events were lost)" } else { "" };
-    let most = |part: fn(&crate::analysis::resident::Account) -> i64| {
+    let most = |part: &dyn Fn(&Account) -> i64| {
         let parts = findings.residents.iter().map(|resident| part(&resident.account));
         bytes(parts.max().unwrap_or(0).max(part(&account)).max(0) as u64)
     };
@@ -97,11 +101,11 @@ pub fn headline(findings: &Findings) -> String {
         }
         Verdict::Fragmentation => format!(
             "no leak found, but fragmentation: the allocator holds {} of freed memory.",
-            most(|account| account.allocator_free)
+            most(&|account| account.allocator_free)
         ),
         Verdict::Unexplained => format!(
             "resident memory keeps growing, and no stack that was observed explains {} of it.",
-            most(|account| account.unexplained)
+            most(&|account| findings.unseen(account))
         ),
         Verdict::NoLeak => {
             let suppressed = findings.suppressed_total().bytes;
@@ -259,7 +263,14 @@ pub fn advice(findings: &Findings) -> Vec<String> {
                 .into(),
         });
     }
-    if verdict == Verdict::Unexplained {
+    let is_shared = |account: Account| account.shared > account.unexplained;
+    if verdict == Verdict::Unexplained && findings.account().is_some_and(is_shared) {
+        advice.push(
+            "The growth is in shared memory, such as files in /dev/shm or the batches of DataLoader \
+             workers, that stays mapped."
+                .into(),
+        );
+    } else if verdict == Verdict::Unexplained {
         let settings = [
             ("jemalloc", "MALLOC_CONF=background_thread:true,dirty_decay_ms:1000"),
             ("tcmalloc", "TCMALLOC_RELEASE_RATE=10"),

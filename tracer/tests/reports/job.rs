@@ -26,6 +26,8 @@ pub struct Job {
     pub recording: Recording,
     /// The tick being filled.
     pub tick: Tick,
+    /// In place of [`TICK`].
+    pub tick_length: Option<Nanos>,
     /// The thread and the kind of the next sites.
     pub thread: ThreadId,
     pub kind: KindId,
@@ -136,7 +138,7 @@ impl Job {
 
     pub fn end_tick(&mut self) {
         let mut tick = std::mem::take(&mut self.tick);
-        tick.end = self.recording.duration() + TICK;
+        tick.end = self.recording.duration() + self.tick_length.unwrap_or(TICK);
         let allocated = std::mem::take(&mut self.allocated).into_iter();
         tick.allocated = allocated.map(|(site, amount)| SiteAmount { site, amount }).collect();
         // Old ages are as vague as the format allows.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde_json::Value;
 use tracer::model::*;
 
-use crate::job::{Held, Job, KIB, MIB, assert_has};
+use crate::job::{Held, Job, KIB, MIB, TICK, assert_has};
 use crate::samples;
 
 /// A job that works for so many ticks of 50 ms, using one site as `step` says.
@@ -241,11 +241,103 @@ fn a_step_down_turns_nothing_into_a_leak() {
     job.tick.dropped = vec![Freed { site: SiteId(0), min_age: 1, max_age: 20, amount }];
     job.run(20, |_, _| {});
     let report = job.json();
-    assert_has(&report["quality"]["notes"].to_string(), &["20.0 MiB was live", "not judged"]);
+    assert_has(&report["quality"]["notes"].to_string(), &["20.0 MiB was live", "no live total"]);
     assert_eq!(
         (&report["verdict"]["result"], &report["heap"]["total_deallocations"]),
         (&"no_leak".into(), &400.into())
     );
+}
+
+#[test]
+fn a_leak_that_was_seen_for_long_outlasts_a_late_step_down() {
+    let stepping_down = |ticks_after| {
+        let mut job = working(100, |job, site, _, _| _ = job.malloc(site, MIB));
+        let amount = Amount { count: 100, bytes: 100 * MIB };
+        job.tick.dropped = vec![Freed { site: SiteId(0), min_age: 1, max_age: 100, amount }];
+        job.run(ticks_after, |job, _| job.churn(SiteId(1), 20));
+        job
+    };
+    assert_leaks(&stepping_down(10), 20 * MIB);
+    assert_eq!(stepping_down(300).json()["verdict"]["result"], "no_leak");
+}
+
+#[test]
+fn shared_memory_that_piles_up_is_not_cleared() {
+    let job = working(100, |job, _, tick, _| {
+        job.usage = Usage {
+            anonymous: MIB,
+            shared: tick * MIB,
+            headroom: Some(200 * MIB),
+            ..<_>::default()
+        };
+    });
+    let verdict = &job.json()["verdict"];
+    assert_eq!(
+        (&verdict["result"], &verdict["seconds_to_limit"]),
+        (&"unexplained".into(), &10.0.into())
+    );
+    assert_has(&verdict.to_string(), &["99.0 MiB of it", "shared memory"]);
+}
+
+#[test]
+fn the_time_left_is_to_the_limit_that_is_reached_first() {
+    let mut job = Job::new();
+    let fast = job.add_process(200, None);
+    job.run(100, |job, tick| {
+        let usage = |process, pace: u64, headroom| Usage {
+            process,
+            anonymous: MIB + tick * pace,
+            cpu: tick * TICK,
+            cgroup_limit: Some(2 * headroom),
+            headroom: Some(headroom),
+            ..<_>::default()
+        };
+        job.tick.usage =
+            vec![usage(ProcessId(0), MIB, 1000 * MIB), usage(fast, 10 * MIB, 1200 * MIB)];
+    });
+    assert_eq!(job.json()["verdict"]["seconds_to_limit"], 6.0);
+}
+
+#[test]
+fn an_installed_program_is_blamed_rather_than_its_launcher() {
+    for launcher in
+        ["_run_code@<frozen runpy>:88", "<module>@/venv/bin/serve:8", "<module>@<string>:1"]
+    {
+        let mut job = Job::new();
+        let site = job.site(&[launcher, "handle@/venv/lib/python3.11/site-packages/app.py:7"]);
+        job.run(40, |job, _| _ = job.malloc(site, MIB));
+        assert_eq!(job.json()["suspects"][0]["place"], "handle (app.py:7)");
+    }
+}
+
+#[test]
+fn threads_that_go_on_while_python_waits_to_finalise_are_judged() {
+    let mut job = Job::new();
+    let (waits, leak) = (job.site(&["main", "~Py_FinalizeEx"]), job.site(&["worker"]));
+    job.run(200, |job, tick| {
+        job.churn(waits, (tick == 2).into());
+        job.malloc(leak, MIB);
+    });
+    job.exit(ProcessId(0));
+    assert_leaks(&job, 20 * MIB);
+}
+
+#[test]
+fn a_steady_leak_is_drawn_straight_though_its_ticks_lengthen() {
+    let mut job = working(100, |job, site, _, _| _ = job.malloc(site, KIB));
+    job.tick_length = Some(19 * TICK);
+    job.run(100, |job, _| _ = job.malloc(SiteId(0), 19 * KIB));
+    assert_has(&job.save().text("report job.trace"), &["▄▄▄▅▅▅"]);
+}
+
+#[test]
+fn what_ended_workers_left_in_the_live_view_is_pointed_out() {
+    let mut job = Job::new();
+    let worker = job.add_process(200, None);
+    let site = job.site(&["work"]);
+    job.run(3, |job, _| _ = job.malloc(site, MIB));
+    job.exit(worker);
+    assert_has(&job.save().text("report job.trace"), &["3.0 MiB of the live memory is what"]);
 }
 
 #[test]

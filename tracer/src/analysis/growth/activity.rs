@@ -191,7 +191,8 @@ impl Activity {
             }
             let by_count = shutdown_start(&work, floor, |amount| amount.count);
             last = by_count.min(shutdown_start(&work, floor, |amount| amount.bytes)) - 1;
-            last = last.min(work.iter().position(|work| work.shutting_down).unwrap_or(last));
+            // Python waits for its other threads while it finalises, which may be for their whole life.
+            last = (floor..last).find(|&step| work[step].shutting_down).unwrap_or(last);
         }
         let counted = busy.iter().zip(&work).take(last + 1).filter(|(_, work)| !work.starting_up);
         Self {

@@ -16,8 +16,8 @@ struct Row {
 pub struct Rows {
     of_site: Vec<Vec<Row>>,
     pub allocated: Vec<u64>,
-    /// For each site: its frees stopped being seen, so it cannot be judged.
-    pub dropped: Vec<bool>,
+    /// For each site: the step in which its frees stopped being seen, if they did.
+    pub dropped: Vec<Option<u16>>,
 }
 
 impl Rows {
@@ -26,7 +26,7 @@ impl Rows {
         let mut rows = Self {
             of_site: vec![Vec::new(); sites],
             allocated: vec![0; sites],
-            dropped: vec![false; sites],
+            dropped: vec![None; sites],
         };
         for (index, tick) in scope.recording.ticks.iter().enumerate() {
             let step = steps.of_tick(index) as u16;
@@ -41,13 +41,14 @@ impl Rows {
                 let born = Some((first.min(last), last));
                 rows.of_site[row.site.index()].push(Row { step, born, amount: row.amount });
             }
-            tick.dropped.iter().for_each(|row| rows.dropped[row.site.index()] = true);
+            tick.dropped.iter().for_each(|row| rows.dropped[row.site.index()] = Some(step));
         }
         rows
     }
 }
 
-/// Each list runs from the step `first` to the last one before the process shut down.
+/// Each list runs from the step `first` to the last one before the process shut down, or
+/// before the sites' frees stopped being seen.
 pub struct History {
     pub first: usize,
     pub live: Vec<Amount>,
@@ -87,7 +88,8 @@ impl History {
             held = held + allocated - *live;
             *live = held;
         }
-        live.truncate((process.last + 1).saturating_sub(first));
+        let dropped = sites.iter().filter_map(|&site| rows.dropped[site]).map(usize::from);
+        live.truncate(dropped.fold(process.last + 1, usize::min).saturating_sub(first));
         // Shutting down may have begun within a step that was mostly work.
         for _ in 0..2 {
             if process.ended && matches!(live[..], [.., a, b] if b.bytes < a.bytes) {
@@ -131,6 +133,15 @@ impl History {
             any_freed,
             left_at_exit: held,
         })
+    }
+
+    /// The live bytes at up to `count` even times of its life.
+    pub fn outline(&self, steps: &Steps, count: usize) -> Vec<u64> {
+        let (start, ends) = (steps.start_of(self.first), &steps.ends[self.first..=self.last()]);
+        let (length, count) = (ends[ends.len() - 1] - start, count.min(ends.len()) as u64);
+        let time = |part: u64| start + length - length / count * (count - part);
+        let at = |part| ends.partition_point(|&end| end < time(part));
+        (1..=count).map(|part| self.live[at(part)].bytes).collect()
     }
 
     pub fn last(&self) -> usize {

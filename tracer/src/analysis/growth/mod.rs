@@ -21,9 +21,7 @@ use self::trend::Trend;
 use super::ops::OpId;
 use super::paths::PathId;
 use super::scope::Scope;
-use crate::model::{Amount, KindClass, KindId, Launch, Nanos, ProcessId};
-
-const SECOND: Nanos = 1_000_000_000;
+use crate::model::{Amount, KindClass, KindId, Launch, Nanos, ProcessId, SECOND};
 
 /// The course of one stack's memory.
 #[derive(Clone, Debug)]
@@ -47,7 +45,7 @@ pub struct Finding {
     pub mean_life: Nanos,
     pub any_freed: bool,
     pub freed_at_exit: bool,
-    /// Its live bytes over its life, at up to 24 even steps.
+    /// Its live bytes over its life, at up to 24 even times.
     pub outline: Vec<u64>,
 }
 
@@ -78,10 +76,11 @@ impl Growth {
         let can_leak = |site: &usize| {
             let kind = scope.kind_of(*site);
             kind.is_some_and(|kind| kind.class != KindClass::FilePages)
-                && !judge.rows.dropped[*site]
         };
-        let sites: Vec<usize> =
-            (0..open.len()).filter(|&site| open[site]).filter(can_leak).collect();
+        let (mut dropped, sites): (Vec<usize>, Vec<usize>) = (0..open.len())
+            .filter(|&site| open[site])
+            .filter(can_leak)
+            .partition(|&site| judge.rows.dropped[site].is_some());
         let (mut suspects, mut others, mut rest) = (Vec::new(), Vec::new(), Vec::new());
         let (path, op) = (|site| scope.paths.of_site(site), |site| scope.ops.of_site(site));
         for group in judge.group(&sites, |site| (path(site), op(site))) {
@@ -94,9 +93,16 @@ impl Growth {
                 }
             }
         }
+        dropped.retain(|&site| judge.was_mostly_seen(site));
+        judge.add_clear_leaks(
+            judge.group(&dropped, |site| (path(site), op(site))),
+            1,
+            2 * SECOND,
+            &mut suspects,
+        );
         let leaf = |site| (scope.paths.split(path(site)).map(|(_, frame)| frame), op(site));
-        let rest = judge.spread(judge.group(&rest, leaf), 2 * SECOND, &mut suspects);
-        judge.spread(judge.group(&rest, |_| ()), 20 * SECOND, &mut suspects);
+        let rest = judge.add_clear_leaks(judge.group(&rest, leaf), 2, 2 * SECOND, &mut suspects);
+        judge.add_clear_leaks(judge.group(&rest, |_| ()), 2, 20 * SECOND, &mut suspects);
 
         let mut suspects = across_processes(suspects);
         suspects.sort_by(|a, b| b.trend.per_second.total_cmp(&a.trend.per_second));
@@ -127,10 +133,21 @@ impl Judge<'_> {
         groups
     }
 
-    /// Adds the groups that leak for `long` or more to `suspects`; returns the others' sites.
-    fn spread(
+    /// Whether a step down, rather than an exec, dropped it, and too late for the cheaper mode to
+    /// show what became of its growth.
+    fn was_mostly_seen(&self, site: usize) -> bool {
+        let (scope, steps) = (self.scope, &self.activities.steps);
+        let halfway = scope.start().midpoint(scope.recording.duration());
+        self.rows.dropped[site].is_some_and(|step| steps.ends[usize::from(step)] >= halfway)
+            && !scope.recording.process(scope.process_of(site)).was_replaced()
+    }
+
+    /// Adds the groups of at least `sites` that leak for `long` or more to `suspects`; returns the
+    /// others' sites.
+    fn add_clear_leaks(
         &self,
         groups: Vec<Vec<usize>>,
+        sites: usize,
         long: Nanos,
         suspects: &mut Vec<Finding>,
     ) -> Vec<usize> {
@@ -143,7 +160,7 @@ impl Judge<'_> {
                     && gained_late >= 512 << 10
                     && until - since >= long
             };
-            match (group.len() > 1).then(|| self.judge(&group)).flatten().filter(leaks) {
+            match (group.len() >= sites).then(|| self.judge(&group)).flatten().filter(leaks) {
                 Some(found) => suspects.push(found),
                 None => rest.extend(group),
             }
@@ -199,7 +216,6 @@ impl Judge<'_> {
         paths.dedup();
         let (held, now) = (history.held(), steps.ends[history.last()]);
         let bytes = || history.live.iter().map(|live| live.bytes);
-        let shown = history.live.len().min(24);
         Some(Finding {
             shape,
             path: scope.paths.of_site(main),
@@ -215,9 +231,7 @@ impl Judge<'_> {
             mean_life: history.mean_life,
             any_freed: history.any_freed,
             freed_at_exit: activity.ended && history.left_at_exit.bytes < held.bytes / 2,
-            outline: (1..=shown)
-                .map(|at| history.live[at * history.live.len() / shown - 1].bytes)
-                .collect(),
+            outline: history.outline(steps, 24),
         })
     }
 }

@@ -3,9 +3,7 @@
 use super::activity::{Activity, Steps};
 use super::history::History;
 use super::trend::{MIN_RISES, Point, Trend, deepest_fall, rising, rising_floor};
-use crate::model::Nanos;
-
-const SECOND: Nanos = 1_000_000_000;
+use crate::model::{Nanos, SECOND};
 
 /// The least growth that is worth a word, if it came in many steps.
 pub const LEAST_GROWTH: u64 = 16 << 10;

@@ -20,7 +20,7 @@ pub use self::survey::Finding;
 use super::bpf::{Kernel, Ring, Sampler, Setup};
 use super::budget::Budget;
 use super::catalog::Catalog;
-use super::clock::{self, Clock, SECOND};
+use super::clock::{self, Clock};
 use super::gate::Gates;
 use super::heap::Ledger;
 use super::incident::{HangWatch, Stilled};
@@ -29,7 +29,7 @@ use super::probes::Inspector;
 use super::process::Tracee;
 use super::time::{CounterSet, TimeLedger};
 use super::{Options, Request, Shared};
-use crate::model::{Amount, Cause, Mode, Nanos, ProcessId, Record, Severity, Usage};
+use crate::model::{Amount, Cause, Mode, Nanos, ProcessId, Record, SECOND, Severity, Usage};
 
 /// How long the collector sleeps when the ring is empty, in milliseconds.
 const POLL_INTERVAL: u8 = 10;

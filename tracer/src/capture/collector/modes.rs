@@ -5,8 +5,7 @@ use aya::programs::perf_event::{PerfEventConfig, SoftwareEvent};
 
 use super::Collector;
 use crate::capture::budget::Budget;
-use crate::capture::clock::SECOND;
-use crate::model::{Bytes, Mode, ModeChange, Nanos, Record, Severity};
+use crate::model::{Bytes, Mode, ModeChange, Nanos, Record, SECOND, Severity};
 use crate::sys::host;
 
 pub const PAGE_PROGRAM: &str = "page_fault";

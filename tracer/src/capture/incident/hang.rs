@@ -82,7 +82,7 @@ impl HangWatch {
 mod tests {
     use super::*;
 
-    const SECOND: Nanos = 1_000_000_000;
+    use crate::model::SECOND;
 
     #[test]
     fn a_hang_is_reported_once_and_again_after_the_job_has_moved() {

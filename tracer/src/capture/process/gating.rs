@@ -6,10 +6,9 @@ use tracer_common::event::{Header, Heap};
 use super::Tracee;
 use super::code_map::Scan;
 use crate::capture::Shared;
-use crate::capture::clock::SECOND;
 use crate::capture::gate::{self, Context, Gate, Installed, Reach, Report};
 use crate::capture::probes::{Attached, Plan};
-use crate::model::{Mode, Nanos, Severity};
+use crate::model::{Mode, Nanos, SECOND, Severity};
 use crate::sys::patch::Patcher;
 
 /// A few blocks vanish in any job: those freed while the gate was being put in.

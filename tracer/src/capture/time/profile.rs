@@ -10,10 +10,9 @@ use tracer_common::time::{SAMPLED, Switch};
 use super::waits::{self, Waiting};
 use crate::capture::Shared;
 use crate::capture::catalog::TimeKey;
-use crate::capture::clock::SECOND;
 use crate::capture::incident::Stilled;
 use crate::capture::process::Tracee;
-use crate::model::{Nanos, SiteId, StackId, ThreadId};
+use crate::model::{Nanos, SECOND, SiteId, StackId, ThreadId};
 use crate::sys::memory::LiveMemory;
 
 impl Tracee {

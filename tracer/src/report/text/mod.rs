@@ -23,8 +23,7 @@ const INCIDENTS: usize = 3;
 pub fn subject(scope: &Scope) -> String {
     let recording = scope.recording;
     // A launcher that went on to `exec` the job is not the job.
-    let lasted =
-        |p: &&crate::model::Process| !matches!(p.ended, Some((_, crate::model::Ending::Replaced)));
+    let lasted = |p: &&crate::model::Process| !p.was_replaced();
     let root = scope.processes().next().map(|process| process.pid);
     let first = scope.processes().filter(lasted).min_by_key(|process| Some(process.pid) != root);
     let first = first.map_or_else(|| "no process".into(), process_label);

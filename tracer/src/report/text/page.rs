@@ -67,8 +67,7 @@ impl Page {
     /// and the Python and Java frames go first. Recursion is folded.
     pub fn stack(&mut self, indent: usize, frames: &[&Frame], limit: usize) {
         let runs = fold(frames);
-        let is_managed =
-            |at: &usize| matches!(runs[*at].0.language, Language::Python | Language::Java);
+        let is_managed = |at: &usize| runs[*at].0.is_managed();
         let is_cut = |at: &usize| runs[*at].0.language == Language::Cut;
         let all = 0..runs.len();
         let wanted = all.clone().take(limit.div_ceil(2)).chain(all.clone().filter(is_cut));
