@@ -5,6 +5,7 @@
 
 pub mod cohorts;
 pub mod diff;
+pub mod digest;
 pub mod findings;
 pub mod growth;
 pub mod heap;

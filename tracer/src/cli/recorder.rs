@@ -10,8 +10,9 @@ use anyhow::{Context, Result, anyhow};
 
 use super::recording_flags::RecordingFlags;
 use super::{complain, say};
+use crate::analysis::digest::Digest;
 use crate::capture::Sink;
-use crate::model::{Cause, Note, Record, Severity, printable};
+use crate::model::{Cause, Incident, Note, Record, Severity, printable};
 use crate::recording::{self, History, Writer};
 use crate::report;
 use crate::sys::files::{self, CreateError, Existing};
@@ -31,7 +32,8 @@ pub struct Recorder {
     /// The size at which the file is next made smaller.
     coarsen_at: u64,
     output: Output,
-    incidents: usize,
+    /// So that an incident is told without reading the file, on a host that may be out of memory.
+    digest: Digest,
     said: Vec<&'static str>,
 }
 
@@ -66,7 +68,7 @@ impl Recorder {
                 max_size,
                 coarsen_at: max_size,
                 output: output.clone(),
-                incidents: 0,
+                digest: Digest::default(),
                 said: Vec::new(),
             },
             output,
@@ -130,13 +132,11 @@ impl Recorder {
         copy().inspect_err(|_| _ = fs::remove_file(&temporary))
     }
 
-    /// Prints the incidents that are new, and leaves each in a text file.
-    fn tell_of_incidents(&mut self) -> Result<()> {
-        let recording = self.output.read()?;
-        for incident in recording.incidents.iter().skip(self.incidents) {
-            self.incidents += 1;
-            let text = report::incident_text(&recording, incident);
-            say(&format!("\n{text}"));
+    /// Prints it, and leaves it in a text file.
+    fn tell_of(&mut self, incident: &Incident) -> Result<()> {
+        let text = self.digest.as_one_tick(|recording| report::incident_text(recording, incident));
+        say(&format!("\n{text}"));
+        if self.output.is_regular() {
             let path = write_beside(&self.output.path, incident.cause, &text)?;
             say(&format!("trace: this report is in {}", printable(&path.to_string_lossy())));
         }
@@ -156,6 +156,7 @@ impl Sink for Recorder {
             )
         })?;
         for record in &records {
+            self.digest.apply(record);
             match record {
                 Record::Note(note) => {
                     let lead = if note.severity == Severity::Info { "" } else { "warning: " };
@@ -164,12 +165,12 @@ impl Sink for Recorder {
                 Record::ModeChange(change) => {
                     say(&format!("trace: {} mode: {}", change.mode, printable(&change.reason)))
                 }
+                // It is in the recording either way.
+                Record::Incident(incident) => {
+                    self.tell_of(incident).unwrap_or_else(|error| complain(&error))
+                }
                 _ => {}
             }
-        }
-        if records.iter().any(|record| matches!(record, Record::Incident(_))) {
-            // The incident is in the recording either way.
-            self.tell_of_incidents().unwrap_or_else(|error| complain(&error));
         }
         self.bound().unwrap_or_else(|error| complain(&error));
         Ok(())
@@ -186,19 +187,11 @@ impl Output {
         self.file().metadata().is_ok_and(|file| file.is_file())
     }
 
-    fn read(&self) -> Result<crate::model::Recording> {
-        let mut recording = recording::open(&files::path_of(&*self.file()))
-            .map_err(|error| recording::OpenError { path: self.path.clone(), ..error })?;
-        if !recording.complete {
-            // The reader's remark that it ends early.
-            recording.notes.pop();
-        }
-        Ok(recording)
-    }
-
     pub fn summarise(&self) -> Result<()> {
         if self.is_regular() {
-            say(&format!("\n{}", report::summary(&self.read()?, &self.path)));
+            let recording = recording::open(&files::path_of(&*self.file()))
+                .map_err(|error| recording::OpenError { path: self.path.clone(), ..error })?;
+            say(&format!("\n{}", report::summary(&recording, &self.path)));
         }
         Ok(())
     }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::units::clip;
+use crate::analysis::digest::{Digest, SiteTotals};
 use crate::analysis::ops::{NO_OP, Ops};
-use crate::analysis::replay::for_each_change;
-use crate::model::{Amount, Record, Recording, Severity, Tick, Usage, printable};
+use crate::model::{Amount, Record, Severity, Tick, Usage, printable};
 
 /// Ops beyond this many share the label [`OTHER`]. An op keeps its label for good.
 const MAX_OPS: usize = 100;
@@ -15,66 +15,42 @@ const NOTABLE: u64 = 1 << 20;
 
 const OTHER: &str = "(other)";
 
-/// Keeps totals for each site, and no ticks.
 pub struct Metrics {
-    tables: Recording,
+    digest: Digest,
     ops: Ops,
-    /// For each site: live, and allocated.
-    sites: Vec<(Amount, Amount)>,
     labelled: BTreeSet<String>,
     usage: BTreeMap<usize, Usage>,
-    lost_events: u64,
     incidents: u64,
-    blind: bool,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
-        let tables = Recording::default();
-        let (ops, labelled) = (Ops::new(&tables, &[]), [NO_OP.to_owned()].into());
-        Self {
-            tables,
-            ops,
-            sites: Vec::new(),
-            labelled,
-            usage: BTreeMap::new(),
-            lost_events: 0,
-            incidents: 0,
-            blind: false,
-        }
+        let digest = Digest::default();
+        let (ops, labelled) = (Ops::new(&digest.tables, &[]), [NO_OP.to_owned()].into());
+        Self { digest, ops, labelled, usage: BTreeMap::new(), incidents: 0 }
     }
 }
 
 impl Metrics {
     /// Takes the records of one recording, in order.
     pub fn apply(&mut self, record: &Record) {
-        match record {
-            Record::Incident(_) => self.incidents += 1,
-            Record::Note(note) => self.blind |= note.severity == Severity::Blind,
-            Record::Span(_) | Record::SpanTotals(_) | Record::Snapshot(_) => {}
-            _ if self.tables.apply(record.clone()).is_err() => {}
-            Record::Header(_) => self.ops = Ops::new(&self.tables, &[]),
-            _ => {}
-        }
-        if let Some(tick) = self.tables.ticks.pop() {
-            self.tick(&tick);
+        match (self.digest.apply(record), record) {
+            (Some(tick), _) => self.tick(&tick),
+            (None, Record::Incident(_)) => self.incidents += 1,
+            (None, Record::Header(_)) => self.ops = Ops::new(&self.digest.tables, &[]),
+            (None, _) => {}
         }
     }
 
     fn tick(&mut self, tick: &Tick) {
-        self.ops.catch_up(&self.tables);
-        self.sites.resize(self.tables.sites.len(), Default::default());
-        for_each_change(tick, |site, gained, lost| {
-            let (live, allocated) = &mut self.sites[site];
-            (*live, *allocated) = (*live + gained - lost, *allocated + gained);
-        });
-        self.lost_events = self.lost_events.saturating_add(tick.losses.events);
+        let Digest { tables, sites, .. } = &self.digest;
+        self.ops.catch_up(tables);
         self.usage.extend(tick.usage.iter().map(|usage| (usage.process.index(), usage.clone())));
-        self.usage.retain(|&process, _| self.tables.processes[process].ended.is_none());
+        self.usage.retain(|&process, _| tables.processes[process].ended.is_none());
         let mut held = vec![0u64; self.ops.count()];
-        for (site, (live, _)) in self.sites.iter().enumerate() {
+        for (site, totals) in sites.iter().enumerate() {
             let sum = &mut held[self.ops.of_site(site).index()];
-            *sum = sum.saturating_add(live.bytes);
+            *sum = sum.saturating_add(totals.live.bytes);
         }
         let mut ops: Vec<_> = self.ops.ids().filter(|op| held[op.index()] > 0).collect();
         ops.sort_by_key(|op| std::cmp::Reverse(held[op.index()]));
@@ -87,9 +63,12 @@ impl Metrics {
     }
 
     pub fn render(&self) -> String {
-        let tables = &self.tables;
+        let Digest { tables, sites, elapsed } = &self.digest;
+        let blind = tables.notes.iter().any(|note| note.severity == Severity::Blind);
         let mut groups: BTreeMap<(&str, &str), (Amount, Amount)> = BTreeMap::new();
-        for (at, (site, &(live, allocated))) in tables.sites.iter().zip(&self.sites).enumerate() {
+        for (at, (site, &SiteTotals { live, allocated, .. })) in
+            tables.sites.iter().zip(sites).enumerate()
+        {
             let Some(kind) = site.kind else { continue };
             let op = self.ops.name(self.ops.of_site(at));
             let op = if self.labelled.contains(op) { op } else { OTHER };
@@ -152,9 +131,9 @@ impl Metrics {
             ),
             ("sockets", "Open sockets.", sum(|usage| usage.sockets.into())),
             ("threads", "Threads of the job's processes.", sum(|usage| usage.threads.into())),
-            ("lost_events_total", "Events that the tracer missed.", self.lost_events),
+            ("lost_events_total", "Events that the tracer missed.", elapsed.losses.events),
             ("incidents_total", "Crashes, kills, hangs and dumps.", self.incidents),
-            ("blind", "1 if some process's memory cannot be observed.", self.blind.into()),
+            ("blind", "1 if some process's memory cannot be observed.", blind.into()),
         ] {
             family(name, help, &mut [(String::new(), value)].into_iter());
         }

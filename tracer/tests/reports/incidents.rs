@@ -1,6 +1,7 @@
 //! The report of a crash.
 
 use serde_json::json;
+use tracer::analysis::digest::Digest;
 use tracer::model::*;
 use tracer::report::{incident_json, incident_text, summary};
 
@@ -55,6 +56,20 @@ fn a_crash_has_its_stack_its_block_and_the_heap_as_it_was() {
     );
     assert_eq!(value["block"]["freed_at"], json!(["start", "wait"]));
     assert_eq!(value["heap"]["ops"][0]["current_live_bytes"], 25 * MIB);
+}
+
+#[test]
+fn a_digest_tells_an_incident_as_the_whole_recording_does() {
+    let mut job = samples::training();
+    job.tick.losses.events = 7;
+    job.end_tick();
+    let incident =
+        Incident { cause: Cause::OomKill, time: job.recording.duration(), ..<_>::default() };
+    let mut digest = Digest::default();
+    job.records.iter().for_each(|record| _ = digest.apply(record));
+    let text = digest.as_one_tick(|recording| incident_text(recording, &incident));
+    assert_has(&text, &["Live memory then: 108.0 MiB", "7 events were lost"]);
+    assert_eq!(text, incident_text(&job.recording, &incident));
 }
 
 #[test]
