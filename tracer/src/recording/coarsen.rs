@@ -1,7 +1,7 @@
 //! Making a recording smaller by joining its older ticks in pairs.
 //!
 //! Totals, the peak and every incident stay exact; only the times of old allocations blur. Done
-//! again and again, it leaves history the coarser the older it is, and the latest as it was.
+//! again and again, it leaves old history evenly coarse, and the latest as it was.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
@@ -14,6 +14,8 @@ use crate::model::{
 
 /// This part of the ticks, the newest, is left alone.
 const KEPT_PART: usize = 8;
+/// No tick is made longer than so many of the file's average, or the oldest would swallow the rest.
+const LONGEST: usize = 4;
 /// Records are written on in batches of this many.
 const BATCH: usize = 4096;
 
@@ -64,9 +66,13 @@ impl History {
         let old = self.ticks.len() - self.ticks.len().div_ceil(KEPT_PART);
         let mut copy = Self { ticks: Vec::new(), closed: self.closed };
         let mut places = Vec::with_capacity(self.ticks.len());
+        let longest = self.closed as usize * LONGEST / self.ticks.len().max(1);
         let mut open = false;
         for (index, &(first, pinned)) in self.ticks.iter().enumerate() {
-            match copy.ticks.last_mut().filter(|_| open && index < old) {
+            let end = self.ticks.get(index + 1).map_or(self.closed, |next| next.0);
+            let joins =
+                |last: &&mut (u32, bool)| open && index < old && (end - last.0) as usize <= longest;
+            match copy.ticks.last_mut().filter(joins) {
                 Some(last) => (last.1, open) = (pinned, false),
                 None => {
                     copy.ticks.push((first, pinned));
@@ -249,5 +255,36 @@ fn join_totals(earlier: SpanTotals, later: &SpanTotals) -> SpanTotals {
         longest: earlier.longest.max(later.longest),
         histogram: join(earlier.histogram, later.histogram.clone(), |row| row.0, add),
         ..earlier
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::SECOND;
+
+    #[test]
+    fn a_long_run_keeps_all_of_its_history_in_view() {
+        let (mut history, mut file) = (History::default(), Vec::new());
+        let mut batch = vec![Record::Header(Default::default())];
+        for second in 0..20_000 {
+            let mut record =
+                Record::Tick(Box::new(Tick { end: second * SECOND, ..Tick::default() }));
+            history.admit(&mut record);
+            batch.push(record);
+            if history.ticks.len() == 400 {
+                let mut more = Writer::new(Vec::new()).unwrap();
+                more.write(&std::mem::take(&mut batch)).unwrap();
+                let start = if file.is_empty() { 0 } else { super::super::MAGIC.len() + 4 };
+                file.extend(&more.into_inner()[start..]);
+                let mut copy = Writer::new(Vec::new()).unwrap();
+                history = history.coarsen(file.as_slice(), &mut copy).unwrap();
+                file = copy.into_inner();
+                assert!(history.ticks.len() < 360, "{} ticks are left", history.ticks.len());
+            }
+        }
+        let ticks = reader::read(file.as_slice()).unwrap().ticks;
+        let longest = ticks.windows(2).map(|pair| pair[1].end - pair[0].end).max().unwrap();
+        assert!(longest <= 200 * SECOND, "{longest}");
     }
 }
