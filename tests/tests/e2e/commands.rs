@@ -151,6 +151,44 @@ fn run_passes_on_stdin_stdout_and_the_status() {
 }
 
 #[test]
+fn run_passes_on_the_signals_that_are_meant_for_the_job() {
+    let script = "trap 'echo quit' QUIT; trap 'exit 9' USR2; echo ready; while :; do read x; done";
+    let tracer = Tracer::run(shell(script), &["--mode", "off"]);
+    tracer.expect_stdout("ready");
+    tracer.signal(Signal::QUIT);
+    tracer.expect_stdout("quit");
+    tracer.signal(Signal::USR2);
+    assert_eq!(tracer.wait().tracer.status.code(), Some(9));
+}
+
+#[test]
+fn a_crash_is_told_even_if_the_recording_is_thrown_away() {
+    let run = finish(trace().args(["run", "-o", "/dev/null", "--", "sh", "-c", "kill -ABRT $$"]));
+    assert!(
+        run.stderr.contains("crashed with SIGABRT") && !run.stderr.contains("this report is in"),
+        "{run}"
+    );
+}
+
+#[test]
+fn a_report_replaces_no_recording_and_follows_no_link() {
+    let recording = Recording::by_attach(leak(), &[]);
+    let [other, text, link] =
+        ["other.trace", "text", "link"].map(|name| recording.folder().join(name));
+    fs::copy(recording.path(), &other).unwrap();
+    fs::write(&text, "precious").unwrap();
+    symlink(&text, &link).unwrap();
+    let report = |output: &Path| {
+        finish(trace().args(["report", "--html"]).arg(output).arg(recording.path()))
+    };
+    report(&other).refused(&["other.trace is a recording"]);
+    report(&link).refused(&["symbolic link"]);
+    assert_eq!(fs::read(other).unwrap(), fs::read(recording.path()).unwrap());
+    assert_eq!(fs::read(text).unwrap(), b"precious");
+    assert!(report(Path::new("/dev/stdout")).success().stdout.contains("<html"));
+}
+
+#[test]
 fn run_gives_the_job_the_descriptors_and_signals_it_would_have_had() {
     // The masks' first nine digits hold glibc's private signals, which vary with how it spawned.
     let script = "ls /proc/self/fd; ulimit -n; ulimit -l

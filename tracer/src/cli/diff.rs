@@ -20,7 +20,7 @@ pub struct Args {
     /// A recording, or a moment of one: FILE@2 (its second snapshot), FILE@LABEL or FILE@30s
     before: String,
     /// The same, where `@2` means the first one's file [default: with a plain file, its first and
-    /// last snapshot are compared; else its end]
+    /// last snapshot are compared, if it has two; else its end]
     after: Option<String>,
     #[arg(long, value_enum, default_value_t)]
     view: View,
@@ -46,6 +46,9 @@ pub fn execute(args: Args) -> anyhow::Result<ExitCode> {
         (Some(("", later)), _) => [(path, moment), (path, later)],
         (Some(after), _) => [(path, moment), after],
         (None, Some(_)) => [(path, moment), (path, None)],
+        (None, None) if open((path, None))?.snapshots.len() == 1 => {
+            [(path, Some("1")), (path, None)]
+        }
         (None, None) => [(path, Some("1")), (path, Some("last"))],
     };
     let recordings = [open(sides[0])?, open(sides[1])?];
@@ -63,18 +66,14 @@ pub fn execute(args: Args) -> anyhow::Result<ExitCode> {
         scopes.each_ref().map(|s| Drawing::new(s, args.view, args.counts, &[])),
     );
     if let Some(output) = &args.output {
-        write_to(Some(output), &sides.map(|(path, _)| path.into()), |out| {
-            comparison.flamegraph(out)
-        })?;
+        write_to(Some(output), |out| comparison.flamegraph(out))?;
     }
     if args.output.as_deref() == Some(Path::new("-")) {
         warn(&comparison.caveats());
     } else if args.json {
         write_json(&comparison.json(args.top.unwrap_or(100)))?;
     } else {
-        write_to(None, &[], |out| {
-            out.write_all(comparison.text(args.top.unwrap_or(10)).as_bytes())
-        })?;
+        write_to(None, |out| out.write_all(comparison.text(args.top.unwrap_or(10)).as_bytes()))?;
     }
     Ok(ExitCode::SUCCESS)
 }

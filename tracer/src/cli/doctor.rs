@@ -57,7 +57,7 @@ pub fn execute(args: Args) -> anyhow::Result<ExitCode> {
     let mut checks = Checks::default();
     let host_works = checks.host().is_some();
     args.pid.and_then(|pid| checks.process(pid, host_works));
-    write_to(None, &[], |out| {
+    write_to(None, |out| {
         for Finding { severity, text } in &checks.0 {
             let mut lead = match severity {
                 Severity::Info => "ok",

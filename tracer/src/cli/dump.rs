@@ -42,7 +42,7 @@ pub fn execute(args: Args) -> anyhow::Result<ExitCode> {
     if args.json {
         write_json(&report::incident_json(&recording, incident))?;
     } else {
-        write_to(None, &[], |out| {
+        write_to(None, |out| {
             out.write_all(report::incident_text(&recording, incident).as_bytes())
         })?;
     }

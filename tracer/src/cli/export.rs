@@ -62,7 +62,7 @@ pub fn execute(args: Args) -> anyhow::Result<ExitCode> {
         );
     }
     warn(&drawing.captions().caveats);
-    write_to(args.output.as_deref(), &args.input.files, |out| match args.format {
+    write_to(args.output.as_deref(), |out| match args.format {
         Format::Folded => folded::write(&scope, &drawing.tree, out),
         Format::Pprof => pprof::write(&drawing, out),
         Format::Chrome => chrome::write(&scope, args.max_depth, out),

@@ -51,7 +51,7 @@ pub fn execute(args: Args) -> anyhow::Result<ExitCode> {
     let drawing = args.view.drawing(&scope, false)?;
     let captions = drawing.captions();
     warn(&captions.caveats);
-    write_to(args.output.as_deref(), &args.input.files, |out| {
+    write_to(args.output.as_deref(), |out| {
         flamegraph::write(&scope, &drawing.tree, &captions, out)
     })?;
     Ok(ExitCode::SUCCESS)

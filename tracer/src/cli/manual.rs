@@ -27,7 +27,7 @@ pub struct Man {
 pub fn completions(args: Completions) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "trace", &mut script);
-    write_to(None, &[], |out| out.write_all(&script))?;
+    write_to(None, |out| out.write_all(&script))?;
     Ok(ExitCode::SUCCESS)
 }
 

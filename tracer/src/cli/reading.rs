@@ -1,6 +1,5 @@
 //! What the commands that read recordings share: their flags, and their input and output.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -15,6 +14,7 @@ use crate::analysis::window::narrow;
 use crate::model::{Nanos, Recording, printable};
 use crate::recording;
 use crate::report::units::duration;
+use crate::sys::files;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Selection")]
@@ -101,10 +101,9 @@ fn same_file(a: &Path, b: &Path) -> bool {
     identity(a).is_some_and(|a| Some(a) == identity(b))
 }
 
-/// Writes to `path`, which must be none of `inputs`, or without one to standard output.
+/// Writes to `path`, which must be no recording, or without one to standard output.
 pub fn write_to(
     path: Option<&Path>,
-    inputs: &[PathBuf],
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> anyhow::Result<()> {
     let through = |out: Box<dyn Write>| {
@@ -116,21 +115,20 @@ pub fn write_to(
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             result => result.context("cannot write to standard output"),
         },
-        Some(path) if inputs.iter().any(|input| same_file(input, path)) => {
-            bail!("{} is the recording itself\nName another file for the output.", path.display())
-        }
-        Some(path) => File::create(path).and_then(|file| through(Box::new(file))).map_err(|error| {
-            anyhow!(
-                "cannot write {}: {error}\nName a file in a directory that exists, that you may \
-                 write to and that has room.",
+        Some(path) if recording::is_at(path) => {
+            bail!(
+                "{} is a recording\nName another file for the output, before the recordings.",
                 path.display()
             )
+        }
+        Some(path) => through(Box::new(files::create_output(path)?)).map_err(|error| {
+            anyhow!("cannot write {}: {error}\nMake room, or name another place.", path.display())
         }),
     }
 }
 
 pub fn write_json(value: &serde_json::Value) -> anyhow::Result<()> {
-    write_to(None, &[], |out| crate::report::json::write(value, true, out))
+    write_to(None, |out| crate::report::json::write(value, true, out))
 }
 
 pub fn warn(caveats: &[String]) {

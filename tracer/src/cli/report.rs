@@ -48,12 +48,12 @@ pub fn execute(args: Args) -> anyhow::Result<ExitCode> {
     let findings = Findings::new(&scope, &suppressions);
     let detail = Detail { top: args.top as usize, windows: args.windows.map(usize::from) };
     if let Some(path) = &args.html {
-        write_to(Some(path), &args.input.files, |out| html::write(&findings, detail, out))?;
+        write_to(Some(path), |out| html::write(&findings, detail, out))?;
     }
     if args.json {
         write_json(&json::report(&findings, detail))?;
     } else if args.html.is_none() {
-        write_to(None, &[], |out| out.write_all(text::report(&findings, detail).as_bytes()))?;
+        write_to(None, |out| out.write_all(text::report(&findings, detail).as_bytes()))?;
     }
     let Some(allowed) = args.fail_on_leak else { return Ok(ExitCode::SUCCESS) };
     let (leaked, _) = findings.leaked();

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::process::Child;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -21,13 +22,19 @@ use crate::sys::host;
 const HEARTBEAT: Duration = Duration::from_millis(20);
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
 
+/// Each would end the tracer. Those marked are left alone if they are ignored, as under `nohup`.
+const SIGNALS: [(Signal, bool); 6] = [
+    (Signal::SIGUSR1, false),
+    (Signal::SIGINT, false),
+    (Signal::SIGTERM, false),
+    (Signal::SIGHUP, true),
+    (Signal::SIGQUIT, true),
+    (Signal::SIGUSR2, true),
+];
+
 pub struct Supervisor {
     runtime: Runtime,
-    interrupt: unix::Signal,
-    terminate: unix::Signal,
-    /// Absent under `nohup`.
-    hangup: Option<unix::Signal>,
-    user: unix::Signal,
+    signals: Vec<(Signal, unix::Signal)>,
 }
 
 /// A time that comes once, or again and again.
@@ -57,30 +64,24 @@ impl Supervisor {
     pub fn new() -> Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         let _context = runtime.enter();
-        Ok(Self {
-            interrupt: unix::signal(SignalKind::interrupt())?,
-            terminate: unix::signal(SignalKind::terminate())?,
-            hangup: (!host::ignores(Signal::SIGHUP))
-                .then(|| unix::signal(SignalKind::hangup()))
-                .transpose()?,
-            user: unix::signal(SignalKind::user_defined1())?,
-            runtime,
-        })
+        let wanted = SIGNALS
+            .into_iter()
+            .filter(|&(signal, may_ignore)| !(may_ignore && host::ignores(signal)));
+        let signals = wanted
+            .map(|(signal, _)| Ok((signal, unix::signal(SignalKind::from_raw(signal as i32))?)));
+        Ok(Self { signals: signals.collect::<io::Result<_>>()?, runtime })
     }
 
     /// Waits for a signal, or for a moment.
     fn next_signal(&mut self) -> Option<Signal> {
-        self.runtime.block_on(async {
-            let hangup = async { self.hangup.as_mut()?.recv().await };
-            tokio::select! {
-                biased;
-                _ = self.user.recv() => Some(Signal::SIGUSR1),
-                _ = self.interrupt.recv() => Some(Signal::SIGINT),
-                _ = self.terminate.recv() => Some(Signal::SIGTERM),
-                Some(()) = hangup => Some(Signal::SIGHUP),
-                () = tokio::time::sleep(HEARTBEAT) => None,
-            }
-        })
+        let first = std::future::poll_fn(|context| {
+            let mut signals = self.signals.iter_mut();
+            let came = signals.find_map(|(signal, stream)| {
+                stream.poll_recv(context).is_ready().then_some(*signal)
+            });
+            came.map_or(Poll::Pending, Poll::Ready)
+        });
+        self.runtime.block_on(async { tokio::time::timeout(HEARTBEAT, first).await.ok() })
     }
 
     /// Records until the job or the time ends, then prints the summary. Without a `job` of our
@@ -151,7 +152,7 @@ fn pass_on(signal: Signal, job: &Child) {
     let terminal = std::fs::File::open("/dev/tty");
     let in_foreground =
         terminal.is_ok_and(|terminal| unistd::tcgetpgrp(terminal) == Ok(unistd::getpgrp()));
-    if signal != Signal::SIGINT || !in_foreground {
+    if !matches!(signal, Signal::SIGINT | Signal::SIGQUIT) || !in_foreground {
         // The job is not waited for yet, so its PID is still its own.
         let _ = nix::sys::signal::kill(Pid::from_raw(job.id() as i32), signal);
     }

@@ -8,6 +8,10 @@ mod coarsen;
 mod reader;
 mod writer;
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
 pub use coarsen::History;
 pub use reader::{Damage, OpenError, open, read};
 pub use writer::Writer;
@@ -19,3 +23,12 @@ pub const VERSION: u32 = 1;
 
 /// The most that a chunk may hold, before compression or after.
 const MAX_CHUNK_BYTES: usize = 256 << 20;
+
+/// Whether a recording is there, which no output may replace.
+pub fn is_at(path: &Path) -> bool {
+    let mut start = [0; MAGIC.len()];
+    // Opening a FIFO would wait for a writer.
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *MAGIC
+}

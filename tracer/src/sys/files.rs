@@ -81,10 +81,26 @@ pub enum Existing {
 pub enum CreateError {
     #[error("{} already exists\nChoose another name with -o, or pass --force to replace it.", .0.display())]
     Exists(PathBuf),
-    #[error("{} is a symbolic link, and trace never writes through one\nName the file itself with -o.", .0.display())]
+    #[error("{} is a symbolic link, and trace never writes through one\nName the file itself.", .0.display())]
     Link(PathBuf),
-    #[error("cannot write {}: {}\nName a file in a folder that exists and is writable with -o.", .0.display(), .1)]
+    #[error("cannot write {}: {}\nName a file in a folder that exists and that you may write to.", .0.display(), .1)]
     Io(PathBuf, io::Error),
+}
+
+/// Creates or empties a report's file. Root follows no link but those to its own descriptors.
+pub fn create_output(path: &Path) -> Result<File, CreateError> {
+    let own = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
+    let follows = !nix::unistd::geteuid().is_root() || own.iter().any(|own| path.starts_with(own));
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).truncate(true).custom_flags(if follows {
+        0
+    } else {
+        libc::O_NOFOLLOW
+    });
+    options.open(path).map_err(|error| match path.is_symlink() && !follows {
+        true => CreateError::Link(path.to_owned()),
+        false => CreateError::Io(path.to_owned(), error),
+    })
 }
 
 /// Creates a file that only the invoking user can read. An old one is unlinked, never written to.

@@ -49,7 +49,7 @@ fn the_peak_is_the_true_one_and_carved_kinds_stay_out_of_the_total() {
     assert_has(&saved.text("flamegraph job.trace"), &["7 events were lost", "kept (100 bytes"]);
     saved.trace("report job.trace --kind heap").refused(&["no kind `heap`", "malloc, pool"]);
     saved.trace("flamegraph job.trace --view cpu").refused(&["--cpu"]);
-    saved.trace("flamegraph job.trace -o job.trace").refused(&["the recording itself"]);
+    saved.trace("flamegraph job.trace -o job.trace").refused(&["job.trace is a recording"]);
 }
 
 #[test]
@@ -135,6 +135,9 @@ fn snapshots_and_builds_compare_by_name() {
         let diff = saved.json(&format!("diff {sides} --json"));
         assert_eq!(column(&diff["stacks"], "change"), json!([60 * MIB, -30 * (MIB as i64)]));
     }
+    let mut once = samples::training();
+    once.records.retain(|record| !matches!(record, Record::Snapshot(one) if one.label == "warm"));
+    assert_eq!(column(&once.save().json("diff job.trace --json")["stacks"], "change")[0], 20 * MIB);
     saved.trace("diff job.trace@3 @4").refused(&["@1 (warm), @2 (late)"]);
     let [old, new] = [("f@/old/a.py:3", KIB), ("f@/new/a.py:9", 3 * KIB)].map(|(frame, size)| {
         let mut job = Job::new();
