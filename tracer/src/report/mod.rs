@@ -15,7 +15,7 @@ pub use json::incident::incident_json;
 pub use text::{incident_text, summary};
 
 use crate::analysis::Scope;
-use crate::model::Incident;
+use crate::model::{Cause, Incident};
 
 /// How much a report lists.
 #[derive(Clone, Copy, Debug)]
@@ -36,4 +36,13 @@ impl Default for Detail {
 fn incidents<'a>(scope: &Scope<'a>) -> impl Iterator<Item = &'a Incident> {
     let recording = scope.recording;
     recording.incidents.iter().filter(|one| scope.selection.has(recording.process(one.process)))
+}
+
+/// The same with deaths first, for where not all are shown.
+fn gravest_incidents<'a>(scope: &Scope<'a>) -> Vec<&'a Incident> {
+    let mut all: Vec<&Incident> = incidents(scope).collect();
+    all.sort_by_key(|one| {
+        (one.cause == Cause::Dump, one.cause == Cause::Hang, one.cause == Cause::Killed)
+    });
+    all
 }

@@ -2,6 +2,7 @@
 
 mod screen;
 mod table;
+mod time;
 
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{Receiver, TryRecvError};

@@ -55,6 +55,14 @@ impl Screen {
         self.tab.unwrap_or(Tab::Stacks)
     }
 
+    fn inside(&self) -> &Inside {
+        self.opened.last().map_or(&Inside::Nothing, |(row, _)| &row.inside)
+    }
+
+    fn columns(&self) -> &'static [&'static str] {
+        self.tab().columns(self.inside())
+    }
+
     pub fn refresh(&mut self, recording: &Recording) {
         let scope = Scope::lenient(recording, self.selection.clone());
         let findings = Findings::new(&scope, &Suppressions::default());
@@ -86,12 +94,12 @@ impl Screen {
             let by_memory = if findings.ops.len() > 1 { Tab::Ops } else { Tab::Stacks };
             self.tab = Some(if recording.kinds.is_empty() { Tab::Cpu } else { by_memory });
         }
-        let inside = self.opened.last().map_or(&Inside::Nothing, |(row, _)| &row.inside);
+        self.sort %= self.columns().len();
         let since = if self.is_live { recording.duration().saturating_sub(RECENT) } else { 0 };
         self.rows = rows(
             &scope,
             &findings.heap,
-            &Query { tab: self.tab(), inside, sort: self.sort, since },
+            &Query { tab: self.tab(), inside: self.inside(), sort: self.sort, since },
         );
     }
 
@@ -110,9 +118,9 @@ impl Screen {
             KeyCode::PageUp => go_to(at.saturating_sub(20)),
             KeyCode::Tab | KeyCode::Right => self.show(self.tab() as usize + 1),
             KeyCode::BackTab | KeyCode::Left => self.show(self.tab() as usize + Tab::ALL.len() - 1),
-            KeyCode::Char(digit @ '1'..='7') => self.show(digit as usize - '1' as usize),
+            KeyCode::Char(digit @ '1'..='8') => self.show(digit as usize - '1' as usize),
             KeyCode::Char('o') => {
-                self.sort = (self.sort + 1) % self.tab().columns().len();
+                self.sort = (self.sort + 1) % self.columns().len();
                 Action::Refresh
             }
             KeyCode::Enter
@@ -144,9 +152,7 @@ impl Screen {
                 .areas(frame.area());
         frame.render_widget(Paragraph::new(self.head.clone()), head);
         frame.render_widget(Tabs::new(Tab::ALL.map(Tab::name)).select(self.tab() as usize), tabs);
-        let shows_frames =
-            matches!(self.opened.last(), Some((Row { inside: Inside::Frames(_), .. }, _)));
-        let columns = if shows_frames { &[] } else { self.tab().columns() };
+        let columns = if matches!(self.inside(), Inside::Frames(_)) { &[] } else { self.columns() };
         let right = |text: String| Cell::new(Line::from(text).right_aligned());
         let title = |(at, name): (usize, &&str)| {
             right(format!("{name}{}", if at == self.sort { "▾" } else { "" }))

@@ -4,16 +4,14 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
+use crate::analysis::Scope;
 use crate::analysis::heap::Heap;
-use crate::analysis::names::{process_label, short_label, short_name, thread_label};
+use crate::analysis::names::{process_label, short_label, thread_label};
 use crate::analysis::ops::OpId;
 use crate::analysis::replay::live_after;
-use crate::analysis::time::Profile;
-use crate::analysis::view::View;
 use crate::analysis::window::tick_at;
-use crate::analysis::{Scope, spans};
 use crate::model::Nanos;
-use crate::report::units::{bytes, count, duration, seconds, signed_bytes};
+use crate::report::units::{bytes, count, seconds, signed_bytes};
 use crate::report::wording::place;
 
 /// A live view's growth is that of this long a past.
@@ -31,10 +29,11 @@ pub enum Tab {
     Cpu,
     Wall,
     Spans,
+    ThreadTime,
 }
 
 impl Tab {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Ops,
         Self::Stacks,
         Self::Threads,
@@ -42,16 +41,20 @@ impl Tab {
         Self::Cpu,
         Self::Wall,
         Self::Spans,
+        Self::ThreadTime,
     ];
 
     pub fn name(self) -> &'static str {
-        ["Ops", "Stacks", "Threads", "Processes", "CPU", "Wall", "Spans"][self as usize]
+        ["Ops", "Stacks", "Threads", "Processes", "CPU", "Wall", "Spans", "Thread time"]
+            [self as usize]
     }
 
     /// The columns that rows can be sorted by.
-    pub fn columns(self) -> &'static [&'static str] {
+    pub fn columns(self, inside: &Inside) -> &'static [&'static str] {
         match self {
             Self::Cpu | Self::Wall => &["own", "cumulative"],
+            Self::ThreadTime => &["CPU", "wall"],
+            Self::Spans if *inside != Inside::Nothing => &["duration", "start"],
             Self::Spans => &["total", "calls", "median", "p99", "longest"],
             _ => &["live", "growth/s", "blocks", "allocated", "calls"],
         }
@@ -66,6 +69,10 @@ pub enum Inside {
     Stacks(Tab, usize),
     /// The frames of a site's stack.
     Frames(usize),
+    /// What the last of these functions calls, each being called by the one before.
+    Callees(Vec<String>),
+    /// The logged calls of a span.
+    Calls(String),
 }
 
 #[derive(Clone, Debug)]
@@ -84,44 +91,28 @@ pub struct Query<'a> {
 }
 
 pub fn rows(scope: &Scope, heap: &Heap, query: &Query) -> Vec<Row> {
-    let plain = |name: String, cells| Row { name, cells, inside: Inside::Nothing };
-    let mut rows: Vec<(Vec<u64>, Row)> = match (query.tab, query.inside) {
+    match (query.tab, query.inside) {
+        (Tab::Cpu | Tab::Wall | Tab::Spans | Tab::ThreadTime, inside) => {
+            let mut rows = super::time::rows(scope, heap, query.tab, inside);
+            rows.sort_by(|a, b| {
+                (b.0[query.sort], &b.0, &a.1.name).cmp(&(a.0[query.sort], &a.0, &b.1.name))
+            });
+            rows.into_iter().take(MAX_ROWS).map(|(_, row)| row).collect()
+        }
         (_, &Inside::Frames(site)) => {
-            return scope
-                .frames(scope.paths.of_site(site))
-                .map(|f| plain(short_label(f), Vec::new()))
-                .collect();
-        }
-        (Tab::Cpu | Tab::Wall, _) => {
-            let profile = Profile::new(
-                scope,
-                heap,
-                if query.tab == Tab::Cpu { View::Cpu } else { View::Wall },
-            );
-            let functions = profile.iter().flat_map(|profile| &profile.functions);
-            let times = functions.map(|row| ([row.own, row.cumulative], short_name(row.frame)));
-            times
-                .map(|(times, name)| (times.into(), plain(name.into(), times.map(duration).into())))
-                .collect()
-        }
-        (Tab::Spans, _) => {
-            let row = |row: spans::SpanRow| {
-                let [median, p99] = [0.5, 0.99].map(|share| row.percentile(share).unwrap_or(0));
-                let values = vec![row.total, row.count, median, p99, row.longest];
-                let mut cells: Vec<String> = values.iter().map(|&time| duration(time)).collect();
-                cells[1] = count(row.count);
-                (values, plain(row.name, cells))
+            let row = |frame| Row {
+                name: short_label(frame),
+                cells: Vec::new(),
+                inside: Inside::Nothing,
             };
-            spans::totals(scope).into_iter().map(row).collect()
+            scope.frames(scope.paths.of_site(site)).map(row).collect()
         }
         (_, &Inside::Stacks(tab, of)) => {
             let within = |site| key(scope, tab, site) == key(scope, tab, of);
-            return memory(scope, heap, query, Tab::Stacks, within);
+            memory(scope, heap, query, Tab::Stacks, within)
         }
-        (tab, Inside::Nothing) => return memory(scope, heap, query, tab, |_| true),
-    };
-    rows.sort_by_key(|(values, _)| std::cmp::Reverse(values[query.sort]));
-    rows.into_iter().take(MAX_ROWS).map(|(_, row)| row).collect()
+        (tab, _) => memory(scope, heap, query, tab, |_| true),
+    }
 }
 
 fn key(scope: &Scope, tab: Tab, site: usize) -> impl Hash + Eq + use<> {

@@ -36,6 +36,15 @@ fn top_sorts_and_drills_down() {
     assert_has(&after(&recording, &by_allocated), &["allocated▾", "aten::add in step"]);
     assert_has(&after(&recording, &[KeyCode::Char('5')]), &["3.50 s burn"]);
     assert_has(&after(&recording, &[KeyCode::Char('7')]), &["100.0 ms outer"]);
+    let opened = |tab, times| [&[KeyCode::Char(tab)], &vec![KeyCode::Enter; times][..]].concat();
+    assert_has(
+        &after(&recording, &opened('7', 1)),
+        &["100.0 ms    50.0 ms t100", "page-faults 1,000"],
+    );
+    assert_has(&after(&recording, &opened('8', 0)), &["5.00 s     5.00 s t100", "5.00 s reader"]);
+    assert_has(&after(&recording, &opened('6', 1)), &["5.00 s [waiting: read on a pipe]"]);
+    let again = [&[KeyCode::Char('5'), KeyCode::Char('o')][..], &[KeyCode::Enter; 2]].concat();
+    assert_has(&after(&recording, &again), &["again > again", "3.50 s burn", "1.50 s spin"]);
     assert!(!after(&samples::hostile().recording, &[KeyCode::Enter; 2]).contains('\x1b'));
     assert_eq!(Screen::new(Selection::default(), true).press(KeyCode::Char('s')), Action::Snapshot);
 }

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
+use tracer::model::{Cause, Incident, Record};
 
 use crate::job::Job;
 use crate::samples;
@@ -78,4 +79,18 @@ fn the_page_drags_searches_zooms_and_sorts() {
 fn hostile_names_are_text_on_the_page() {
     let script = "seen.push(document.images.length, document.querySelector('td').textContent)";
     assert_eq!(browse(&samples::hostile(), script), json!([0, samples::HOSTILE]));
+}
+
+#[test]
+fn a_crash_is_on_the_page_however_many_dumps_came_first() {
+    let mut job = samples::training();
+    for cause in [Cause::Dump; 64].into_iter().chain([Cause::Crash]) {
+        job.add(Record::Incident(Box::new(Incident { cause, ..Incident::default() })));
+    }
+    let script = "seen.push(document.querySelector('h1').textContent, document.body.innerText.includes('15 more incidents'),
+        [0.4, 12, 75, 4000].map(roundTime))";
+    assert_eq!(
+        browse(&job, script),
+        json!(["job (pid 100) crashed with a signal", true, [0.5, 20, 120, 7200]])
+    );
 }

@@ -376,6 +376,16 @@ fn workers_that_come_and_go_are_no_leak_and_the_one_that_grows_is_named() {
 }
 
 #[test]
+fn small_companions_of_a_leak_are_listed_only_on_request() {
+    let mut job = Job::new();
+    let [data, header] = ["data", "header"].map(|leaf| job.site(&["step@/w/train.py:20", leaf]));
+    job.run(40, |job, _| _ = (job.malloc(data, MIB), job.malloc(header, KIB)));
+    let saved = job.save();
+    assert_has(&saved.text("report job.trace"), &["… and 1 more; `--top 10` shows all."]);
+    assert_has(&saved.text("report job.trace --top 10"), &["2. 20.0 KiB/s"]);
+}
+
+#[test]
 fn the_first_screen_answers_and_suppressions_clear_it() {
     let saved = samples::training().save();
     let text = saved.text("report job.trace");

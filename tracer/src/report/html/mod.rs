@@ -17,6 +17,9 @@ use super::{Detail, text};
 use crate::analysis::Findings;
 use crate::analysis::growth::Finding;
 
+/// The most incidents that a page spells out.
+const INCIDENTS: usize = 50;
+
 pub fn write(findings: &Findings, detail: Detail, out: &mut dyn Write) -> io::Result<()> {
     let scope = findings.scope;
     let detail = Detail { windows: detail.windows.or(Some(10)), ..detail };
@@ -35,7 +38,8 @@ pub fn write(findings: &Findings, detail: Detail, out: &mut dyn Write) -> io::Re
     for (table, stacks) in [("ops", "sample_stacks"), ("windows", "top")] {
         report[table].as_array_mut().into_iter().flatten().for_each(|row| drop(row[stacks].take()));
     }
-    let incidents = super::incidents(scope).take(50).map(|one| {
+    let gravest = super::gravest_incidents(scope);
+    let incidents = gravest.iter().take(INCIDENTS).map(|one| {
         let mut page = Page::default();
         text::incident::incident(&mut page, scope, one);
         let title = text::incident::title(scope.recording, one);
@@ -46,6 +50,7 @@ pub fn write(findings: &Findings, detail: Detail, out: &mut dyn Write) -> io::Re
         "subject": text::subject(scope),
         "estimate": findings.quality.estimate_note(findings.heap.total.live.bytes),
         "endsEmpty": findings.heap.ends_empty(),
+        "moreIncidents": gravest.len().saturating_sub(INCIDENTS),
         "report": report,
         "flames": data::flames(findings),
         "timeline": data::timeline(findings),

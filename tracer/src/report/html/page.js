@@ -96,8 +96,9 @@ function showVerdict({ report: { verdict, quality, heap, incidents, suspects, re
   byId("suspects").append(...suspects.slice(0, 10).map((one, at) => finding(one, `${bytes(one.bytes_per_second)}/s`, !at)));
 }
 
-function showTables(report) {
+function showTables({ report, moreIncidents }) {
   for (const one of report.incidents) section(one.summary).append(element("pre", one.text));
+  if (moreIncidents) section(`${count(moreIncidents)} more incidents`).append(element("p", "trace report --json has them all."));
   const totals = [["Live", "current_live_bytes", bytes], ["Blocks", "current_live", count], ["Peak", "peak_live_bytes", bytes],
     ["Allocated", "total_bytes_allocated", bytes], ["Calls", "total_allocations", count]];
   const share = (language) => [(op) => op.bytes_by_caller[language] / (op.total_bytes_allocated || 1), (part) => `${Math.round(100 * part)}%`];
@@ -123,7 +124,8 @@ function showTables(report) {
   }
   const times = Object.entries({ Total: "total", Median: "p50", p90: "p90", p99: "p99", Longest: "max" });
   table("Spans", report.spans, [["Name", "name"], ["Calls", "count", count], ...times.map(([name, key]) => [name, `${key}_seconds`, seconds])]);
-  const counters = (span) => Object.entries(span.counters).map(([name, value]) => `${name} ${count(value)}`).join(", ");
+  const counters = (span) => Object.entries(span.counters)
+    .map(([name, value]) => `${name} ${count(value)}${span.scaled_counters.includes(name) ? " (scaled)" : ""}`).join(", ");
   table("Slowest calls", report.slowest_spans, [["Name", "name"], ["Duration", "duration_seconds", seconds], ["Start", "start_seconds", seconds],
     ["Kept", "kept_bytes", bytes], ["Thread", "thread"], ["Counters", counters]]);
   table("Notes", report.quality.notes, [["Note", "text"]]);
@@ -177,7 +179,7 @@ async function main() {
   const packed = new Uint8Array(text.length).map((_, at) => text.charCodeAt(at));
   const data = await new Response(new Response(packed).body.pipeThrough(new DecompressionStream("gzip"))).json();
   showVerdict(data);
-  showTables(data.report);
+  showTables(data);
   showGraphs(data);
 }
 

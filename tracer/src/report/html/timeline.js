@@ -16,6 +16,13 @@ function baseline(rows) {
   return first > most / 3 ? first : 0;
 }
 
+/** The first round number of seconds, minutes, hours or days that is at least `least` seconds. */
+function roundTime(least) {
+  const unit = [86400, 3600, 60].find((unit) => least > unit / 2) ?? 1;
+  const power = 10 ** Math.floor(Math.log10(least / unit));
+  return unit * power * [1, 2, 5, 10].find((times) => unit * power * times >= least);
+}
+
 function drawTimeline({ timeline: { layers, rows }, flames: { edges }, report }, range) {
   const canvas = byId("timeline");
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];
@@ -40,8 +47,9 @@ function drawTimeline({ timeline: { layers, rows }, flames: { edges }, report },
     line([[AXIS, y(value)], [width, y(value)]], "--line", 1);
     pen.fillText(bytes(value), AXIS - 8, y(value) + 4);
   }
-  for (let part = 1; part <= 6; part++) {
-    pen.fillText(seconds(start + (length * part) / 6), x(start + (length * part) / 6), height - 4);
+  const step = roundTime(length / 8);
+  for (let part = Math.floor(start / step) + 1; part * step <= start + length; part++) {
+    pen.fillText(seconds(part * step), x(part * step), height - 4);
   }
   for (let count = layers.length; count > 0; count--) {
     pen.beginPath();

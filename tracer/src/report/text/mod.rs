@@ -3,7 +3,7 @@
 pub mod incident;
 pub(super) mod memory;
 pub mod page;
-mod time;
+pub mod time;
 mod verdict;
 
 use std::path::Path;
@@ -14,7 +14,7 @@ use super::units::{duration, plural};
 use crate::analysis::names::process_label;
 use crate::analysis::suppressions::Suppressions;
 use crate::analysis::{Findings, Scope};
-use crate::model::{Cause, Incident, Recording};
+use crate::model::{Incident, Recording};
 
 /// The most incidents that a report spells out.
 const INCIDENTS: usize = 3;
@@ -41,8 +41,7 @@ pub fn report(findings: &Findings, detail: Detail) -> String {
     let (scope, recording) = (findings.scope, findings.scope.recording);
     let mut page = Page::default();
     page.line(0, subject(scope));
-    let mut incidents: Vec<&Incident> = super::incidents(scope).collect();
-    incidents.sort_by_key(|one| (one.cause == Cause::Dump, one.cause == Cause::Killed));
+    let incidents = super::gravest_incidents(scope);
     announce(&mut page, recording, &incidents, top);
     let is_about_time = !findings.memory_was_recorded()
         && (recording.header.cpu || !recording.span_totals.is_empty());

@@ -8,6 +8,9 @@ use crate::model::Severity;
 use crate::report::units::{bytes, count, plural, rate, signed_bytes, sparkline};
 use crate::report::wording::{advice, alerts, evidence, headline, place};
 
+/// A `--top` that was raised to this lists even the suspects that a larger one stands for.
+const ALL_FROM: usize = 10;
+
 pub fn verdict(page: &mut Page, findings: &Findings) {
     page.heading(format!("Verdict: {}", headline(findings)));
     for sentence in alerts(findings).iter().chain(&advice(findings)) {
@@ -26,14 +29,28 @@ pub fn suspects(page: &mut Page, findings: &Findings, top: usize, depth: usize) 
     if !suspects.is_empty() {
         page.heading("Suspects (stacks read from the innermost call)");
     }
-    for (at, found) in suspects.iter().take(top).enumerate() {
+    // A tensor that leaks takes its small bookkeeping blocks along, which say nothing more.
+    let place = |found: &Finding| place(findings.scope, found.path, found.op);
+    let mut shown: Vec<&Finding> = Vec::new();
+    for found in suspects {
+        let dwarfs = |large: &&Finding| {
+            large.trend.gained / 100 > found.trend.gained && place(large) == place(found)
+        };
+        if shown.len() < top && (top >= ALL_FROM.max(suspects.len()) || !shown.iter().any(dwarfs)) {
+            shown.push(found);
+        }
+    }
+    for (at, found) in shown.iter().enumerate() {
         if at > 0 {
             page.gap();
         }
         suspect(page, findings, found, at + 1, depth);
     }
-    if let Some(more @ 1..) = suspects.len().checked_sub(top) {
-        page.line(2, format!("… and {more} more; `--top {}` shows all.", suspects.len()));
+    if let more @ 1.. = suspects.len() - shown.len() {
+        page.line(
+            2,
+            format!("… and {more} more; `--top {}` shows all.", ALL_FROM.max(suspects.len())),
+        );
     }
 }
 
