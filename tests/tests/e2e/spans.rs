@@ -189,6 +189,14 @@ fn a_function_that_ends_in_a_tail_call_is_timed_to_its_real_end() {
 }
 
 #[test]
+fn a_name_covers_static_namesakes_and_very_long_symbols() {
+    let other = Fixture::new("time/namesake.c").flags(&["-c"]).build();
+    let job = Fixture::new("time/namesake.cpp").flags(&[other.to_str().unwrap()]);
+    let recording = Recording::by_attach(job.command(), &["--mode", "off", "--span", "work"]);
+    assert_eq!(totals(&recording, "work")["count"], 3);
+}
+
+#[test]
 fn a_name_that_the_job_lacks_is_reported() {
     let recording = record("faults", &["--mode", "off", "--span", "tuch"]);
     assert!(recording.text().contains("No function `tuch`"), "{}", recording.text());

@@ -29,6 +29,11 @@ impl Symbol {
 
 pub type Symbols = FxHashMap<String, Symbol>;
 
+/// Follows a name that an earlier symbol has too.
+pub const TWIN: &str = ".twin";
+
+const LONGEST_NAME: usize = 8 << 10;
+
 pub struct Binary {
     pub file: File,
     /// As the job named it.
@@ -187,15 +192,20 @@ impl Binary {
         }
     }
 
-    /// The symbols with names of at most `longest` bytes that are `wanted`.
-    pub fn symbols(&self, longest: usize, wanted: impl Fn(&[u8]) -> bool) -> Symbols {
+    /// The symbols that are `wanted`, by their whole names or by the first `start` bytes of longer
+    /// ones. Where several have one name, as `static` functions may, later ones gain [`TWIN`].
+    pub fn symbols(&self, start: usize, wanted: impl Fn(&[u8]) -> bool) -> Symbols {
+        let end_within =
+            |rest: &[u8], most: usize| memchr::memchr2(0, b'@', &rest[..rest.len().min(most)]);
         let mut found = Symbols::default();
         self.for_each_symbol(|rest, symbol| {
-            let start = &rest[..rest.len().min(longest + 1)];
-            if let Some(name) =
-                memchr::memchr2(0, b'@', start).map(|end| &start[..end]).filter(|name| wanted(name))
+            if wanted(&rest[..end_within(rest, start).unwrap_or(start.min(rest.len()))])
+                && let Some(end) = end_within(rest, LONGEST_NAME)
             {
-                found.entry(String::from_utf8_lossy(name).into_owned()).or_insert(symbol);
+                let name = String::from_utf8_lossy(&rest[..end]);
+                if found.entry(name.to_string()).or_insert(symbol).address != symbol.address {
+                    found.insert(format!("{name}{TWIN}{:x}", symbol.address), symbol);
+                }
             }
         });
         found

@@ -11,6 +11,6 @@ mod prologue;
 mod symbolizer;
 
 pub use dynamic::{Export, Import};
-pub use elf::{Binary, Symbol, Symbols};
+pub use elf::{Binary, Symbol, Symbols, TWIN};
 pub use prologue::{Needs, ProbeSite};
 pub use symbolizer::Symbolizer;

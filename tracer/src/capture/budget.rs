@@ -8,7 +8,7 @@ use crate::model::Nanos;
 /// What a probe's hit costs, and each frame of a walk: the benchmark's figures, rounded up.
 const HIT: Nanos = 1_300;
 const FRAME: Nanos = 60;
-/// The probes of `munmap`, `brk` and functions that may throw are single-stepped.
+/// A probe on an instruction that the kernel cannot emulate, such as a `ret`.
 const STEPPED_HIT: Nanos = 13_000;
 
 /// The allowance of so much time is there at the start, and of so much can be saved up.

@@ -25,6 +25,11 @@ impl Shape {
         Self { role, arguments, sizes: Sizes::AsAsked, throws: false, aligned: false }
     }
 
+    /// Whether it gets a return probe.
+    pub const fn hooks_return(self) -> bool {
+        self.role.returns() && !self.throws
+    }
+
     /// Returns a block whose size is the argument at `size`.
     const fn sized(size: u8) -> Self {
         Self::new(Role::Allocate, [None, Some(size), None, None])

@@ -2,10 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::binary::{Binary, Symbol, Symbols};
-
-/// Room for the parameter types after the start of a C++ name.
-const LONGEST_REST: usize = 160;
+use crate::binary::{Binary, Symbol, Symbols, TWIN};
 
 /// Every pattern of interest, so that a symbol table is read once.
 #[derive(Default)]
@@ -23,7 +20,7 @@ impl Patterns {
         }
         self.starts.sort_unstable();
         self.starts.dedup();
-        self.longest = self.longest.max(pattern.len() + LONGEST_REST);
+        self.longest = self.longest.max(pattern.len() + 1);
     }
 
     pub fn find_in(&self, binary: &Binary) -> Symbols {
@@ -44,8 +41,9 @@ pub fn matching(symbols: &Symbols, pattern: &str) -> Vec<Symbol> {
     };
     // A cold part or a specialised copy is not entered with the function's arguments.
     let is_entry = |name: &str| {
-        name.split_once('.')
-            .is_none_or(|(_, suffix)| suffix.starts_with("lto_priv") && !suffix.contains("cold"))
+        name.find('.').map(|dot| &name[dot..]).is_none_or(|suffix| {
+            suffix.starts_with(TWIN) || suffix.starts_with(".lto_priv") && !suffix.contains("cold")
+        })
     };
     let mut found: Vec<Symbol> = symbols
         .iter()
@@ -66,6 +64,7 @@ pub fn spellings(function: &str) -> Vec<String> {
     match parts[..] {
         [name] => vec![
             name.into(),
+            format!("{name}{TWIN}*"),
             format!("_Z{}*", mangled(&[name])),
             format!("_ZL{}*", mangled(&[name])),
         ],

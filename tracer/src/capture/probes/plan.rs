@@ -14,7 +14,7 @@ use super::declared::{DeclaredAllocator, OpMarker};
 use super::names::{Patterns, matching, spellings};
 use super::pymalloc::{self, Pymalloc};
 use super::spans;
-use crate::binary::{Binary, Needs, Symbol, Symbols};
+use crate::binary::{Binary, Needs, ProbeSite, Symbol, Symbols};
 use crate::capture::bpf::Uprobe;
 use crate::capture::catalog::{Catalog, Function};
 use crate::capture::heap::Pool;
@@ -169,8 +169,7 @@ impl Inspector {
             let shape = Shape::new(Role::CodeFreed, [Some(0), None, None, None]);
             let destructor = build.code_destructor(&plan.binary);
             plan.heap_probes.extend(
-                destructor
-                    .and_then(|function| entry_probe(&plan.binary, function, shape, 0, false)),
+                destructor.and_then(|function| entry_probe(&plan.binary, function, shape, 0)),
             );
         }
         // glibc's loader has a toy `malloc` and its own `mmap`, for use until libc is there.
@@ -257,9 +256,10 @@ impl Inspector {
             let shape = Shape { throws: throwing.contains(&symbol.address), ..shape };
             let (kind, class) = (function.kind.name.clone(), function.kind.class);
             let outer = !class.in_total();
-            let Some(entry) =
-                entry_probe(&plan.binary, symbol, shape, catalog.add_function(function), outer)
-            else {
+            let Some(site) = probe_site(&plan.binary, symbol, shape) else { continue };
+            let function = Function { stepped: shape.throws || !site.emulated, ..function };
+            let function = catalog.add_function(function);
+            let Some(entry) = probe_at(&plan.binary, site, shape, function, outer) else {
                 continue;
             };
             plan.kinds.insert(kind);
@@ -292,9 +292,10 @@ impl Inspector {
             for (name, text) in [(&marker.clear, None), (&marker.set, Some(0))] {
                 let shape = Shape::new(Role::Context, [text, None, None, None]);
                 let functions = self.find(symbols, name).into_iter();
-                plan.marker_probes.extend(functions.filter_map(|function| {
-                    entry_probe(binary, function, shape, source as u16, false)
-                }));
+                plan.marker_probes
+                    .extend(functions.filter_map(|function| {
+                        entry_probe(binary, function, shape, source as u16)
+                    }));
             }
         }
         let mut sites = BTreeSet::new();
@@ -325,30 +326,41 @@ fn describe(name: &str, kind: &str, class: KindClass, pool: Pool, shape: Shape) 
         kind: Kind { name: kind.into(), class, sample_bytes: None },
         pool,
         sizes: shape.sizes,
-        stepped: shape.throws || pool == Pool::Mappings,
+        stepped: false,
     }
 }
 
-fn entry_probe(
+fn probe_site(binary: &Binary, symbol: Symbol, shape: Shape) -> Option<ProbeSite> {
+    let skips_null = shape.role == Role::Release && shape.arguments[0] == Some(0);
+    binary.probe_site(
+        symbol,
+        Needs { arguments: shape.arguments, returns: shape.hooks_return(), skips_null },
+    )
+}
+
+/// For a function that is no allocator.
+fn entry_probe(binary: &Binary, symbol: Symbol, shape: Shape, function: u16) -> Option<Uprobe> {
+    probe_at(binary, probe_site(binary, symbol, shape)?, shape, function, false)
+}
+
+fn probe_at(
     binary: &Binary,
-    symbol: Symbol,
+    site: ProbeSite,
     shape: Shape,
     function: u16,
     outer: bool,
 ) -> Option<Uprobe> {
-    let hooks_return = shape.role.returns() && !shape.throws;
-    let skips_null = shape.role == Role::Release && shape.arguments[0] == Some(0);
-    let site = binary.probe_site(
-        symbol,
-        Needs { arguments: shape.arguments, returns: hooks_return, skips_null },
-    )?;
     let place = Place::new(
         site.registers.map(|register| register.unwrap_or(Place::ABSENT)),
         site.stack_words,
         outer,
     );
     let cookie = Cookie { role: shape.role as u8, generation: 0, function, operand: place.0 };
-    Some(Uprobe { offset: binary.file_offset(site.address)?, cookie, hooks_return })
+    Some(Uprobe {
+        offset: binary.file_offset(site.address)?,
+        cookie,
+        hooks_return: shape.hooks_return(),
+    })
 }
 
 fn loader_probe(binary: &Binary, symbols: &Symbols) -> Option<Uprobe> {

@@ -208,7 +208,12 @@ impl Tracee {
     pub fn on_covering(&mut self, shared: &mut Shared, header: &Header, event: &Heap) {
         let time = shared.catalog.now;
         if let Some(budget) = &mut shared.budget {
-            budget.spend(time, Some(self.stacks.depth(&shared.catalog, event.stack)), false);
+            let stepped = shared.catalog.function(header.detail).is_some_and(|it| it.stepped);
+            let frames = match event.stack {
+                NO_STACK => 0,
+                id => self.stacks.depth(&shared.catalog, id),
+            };
+            budget.spend(time, Some(frames), stepped);
         }
         if event.stack == NO_STACK {
             return;
