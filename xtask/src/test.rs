@@ -63,11 +63,13 @@ pub enum Profile {
 }
 
 pub fn build_trace(profile: Profile) -> Result<PathBuf> {
-    let (name, folder) = match profile {
-        Profile::Dev => ("dev", "debug"),
-        Profile::Release => ("release", "release"),
+    let (arguments, folder) = match profile {
+        // Naming a test gives the dependencies the features that they have under `cargo test`, which
+        // would otherwise build them and `trace` again.
+        Profile::Dev => (["--workspace", "--test=e2e"], "debug"),
+        Profile::Release => (["--package=tracer", "--release"], "release"),
     };
-    cargo().args(["build", "--package", "tracer", "--profile", name]).run()?;
+    cargo().args(["build", "--bin=trace"]).args(arguments).run()?;
     Ok(target_dir().join(folder).join("trace"))
 }
 
