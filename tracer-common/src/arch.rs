@@ -59,7 +59,6 @@ pub mod ucontext {
     pub const BX: u64 = REGISTERS + 11 * 8;
     pub const SP: u64 = REGISTERS + 15 * 8;
     pub const IP: u64 = REGISTERS + 16 * 8;
-    pub const TRAP: u64 = REGISTERS + 20 * 8;
     pub const FAULT_ADDRESS: u64 = REGISTERS + 22 * 8;
     /// The `siginfo` that follows. Filled in only for handlers with `SA_SIGINFO`.
     pub const SIGINFO: u64 = 304;

@@ -132,7 +132,8 @@ fn count_fault(thread: &mut Thread, page: u64) -> u64 {
 #[inline(always)]
 fn look_up_mapping(thread: &mut Thread, address: u64) {
     let area = &mut thread.large.death().body.area;
-    // If the mappings are locked, it is most likely anonymous memory, as most faults are.
+    // If the mappings are locked, it is most likely anonymous memory, as most faults are. Its page
+    // may be a huge one, and the collector finds out.
     let known = area::find(address, area) && area.end != 0;
     let (mapping, has_file) = if known { (area.flags, area.file[0] != 0) } else { (0, false) };
     let by_default = config(|config| &config.huge_pages_always) != 0
@@ -140,11 +141,13 @@ fn look_up_mapping(thread: &mut Thread, address: u64) {
         && mapping & VM_NOHUGEPAGE == 0;
     let flag = |set: bool, flag: u64| if set { flag } else { 0 };
     let last = &mut thread.last_fault;
-    (last.start, last.end) = if known { (area.start, area.end) } else { (0, 0) };
+    let region = address & !(HUGE * PAGE_BYTES - 1);
+    (last.start, last.end) =
+        if known { (area.start, area.end) } else { (region, region + HUGE * PAGE_BYTES) };
     last.flags = flag(has_file, fault::FILE) | flag(mapping & VM_SHARED != 0, fault::SHARED);
     let has_room = last.end - last.start >= HUGE * PAGE_BYTES;
     last.may_be_huge =
-        (has_room && (by_default || mapping & (VM_HUGEPAGE | VM_HUGETLB) != 0)).into();
+        (has_room && (!known || by_default || mapping & (VM_HUGEPAGE | VM_HUGETLB) != 0)).into();
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@
 //! leaks takes the place of one that was freed. So in auto mode an aligned block takes over the
 //! pages that it covers. That needs no probe on `free`, and still counts only what is resident.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_common::arch::PAGE_BYTES;
 use tracer_common::event::{Header, Heap, NO_STACK};
 use tracer_common::pages::{HUGE, STRIDE, covered, fault, sampled_in_region, sampled_near};
@@ -16,7 +16,7 @@ use super::Tracee;
 use crate::capture::Shared;
 use crate::capture::catalog::{Function, SiteKey, Sizes};
 use crate::capture::heap::{Held, Pool};
-use crate::model::{Amount, Kind, KindClass, Nanos};
+use crate::model::{Amount, Kind, KindClass, Nanos, SECOND};
 use crate::sys::pagemap::{Page, PageMap};
 use crate::sys::usage::paced;
 
@@ -24,8 +24,11 @@ use crate::sys::usage::paced;
 const SAMPLE: Amount = Amount { count: STRIDE, bytes: STRIDE * PAGE_BYTES };
 /// A fault is reported as it begins. By this time it has ended, unless it waits for a disk.
 const SETTLED: Nanos = 2_000_000;
-const ABANDONED: Nanos = 1_000_000_000;
-const PLAIN_ABANDONED: Nanos = 200_000_000;
+/// Putting a huge page together can take seconds too.
+const ABANDONED: Nanos = 10 * SECOND;
+const PLAIN_ABANDONED: Nanos = SECOND / 5;
+/// How long a block waits for the first touch of its pages.
+const COVER_LASTS: Nanos = SECOND;
 /// Looking for pages that have gone takes at most one part in this many of a CPU.
 const SWEEP_RESTRAINT: u64 = 100;
 
@@ -49,6 +52,8 @@ struct Claim {
     /// The fault was on this very page, rather than near it.
     direct: bool,
     time: Nanos,
+    /// When its page is next looked at.
+    due: Nanos,
 }
 
 impl Claim {
@@ -75,6 +80,8 @@ pub struct Pages {
     covers: FxHashMap<u64, Cover>,
     /// Those whose pages were absent. A fault that comes soon is theirs, whichever thread takes it.
     untouched: FxHashMap<u64, Cover>,
+    /// The owned pages that were in swap at the last sweep.
+    swapped: FxHashSet<u64>,
     sweep_due: Nanos,
 }
 
@@ -121,8 +128,7 @@ impl Pages {
     }
 
     fn settle_all(&mut self, shared: &mut Shared, map: &PageMap, now: Nanos) {
-        let due: Vec<(u64, Claim)> =
-            self.claims.extract_if(|_, claim| now >= claim.time + SETTLED).collect();
+        let due: Vec<(u64, Claim)> = self.claims.extract_if(|_, claim| now >= claim.due).collect();
         for (number, claim) in due {
             match map.page(number) {
                 Some(page) if page.exists() => self.settle(shared, number, claim, page),
@@ -131,7 +137,12 @@ impl Pages {
                 Some(_) if claim.is_plain() && now >= claim.time + PLAIN_ABANDONED => {
                     self.pass_through(shared, number, claim)
                 }
-                _ => _ = self.claims.insert(number, claim),
+                _ => {
+                    _ = self.claims.insert(
+                        number,
+                        Claim { due: now + now.saturating_sub(claim.time) / 2, ..claim },
+                    )
+                }
             }
         }
     }
@@ -156,14 +167,17 @@ impl Pages {
     }
 
     fn sweep(&mut self, shared: &mut Shared, map: &PageMap) {
-        let gone: Vec<u64> = self
-            .owners
-            .keys()
-            .copied()
-            .filter(|&number| map.page(number).is_some_and(|page| !page.exists()))
-            .collect();
+        let mut gone = Vec::new();
+        self.swapped.clear();
+        for &number in self.owners.keys() {
+            match map.page(number) {
+                Some(page) if page.is_swapped() => _ = self.swapped.insert(number),
+                Some(page) if !page.exists() => gone.push(number),
+                _ => {}
+            }
+        }
         gone.into_iter().for_each(|number| self.release(shared, number));
-        self.untouched.retain(|_, cover| shared.catalog.now < cover.time + ABANDONED);
+        self.untouched.retain(|_, cover| shared.catalog.now < cover.time + COVER_LASTS);
     }
 
     /// The process is gone, so its last faults have to be taken at their word.
@@ -201,7 +215,11 @@ impl Tracee {
             (0..HUGE / STRIDE).filter(|index| flags >> fault::SAMPLES_SHIFT >> index & 1 != 0)
         {
             let number = sampled_in_region(faulted, index);
-            self.claim(shared, number, Claim { key, flags, direct: number == faulted, time });
+            self.claim(
+                shared,
+                number,
+                Claim { key, flags, direct: number == faulted, time, due: time + SETTLED },
+            );
         }
     }
 
@@ -228,6 +246,10 @@ impl Tracee {
 
     fn claim(&mut self, shared: &mut Shared, number: u64, mut claim: Claim) {
         let pages = &mut self.pages;
+        // Whoever brings a page back from swap has not made it.
+        if pages.swapped.remove(&number) {
+            return;
+        }
         let cover = pages.covers.remove(&number).or_else(|| pages.untouched.remove(&number));
         claim.key = cover.map_or(claim.key, |cover| cover.key);
         let earlier = pages.claims.get(&number).copied();
@@ -259,14 +281,13 @@ impl Tracee {
         else {
             return;
         };
+        if thorough {
+            self.pages.claims.values_mut().for_each(|claim| claim.due = 0);
+        }
         let mut due = if thorough { 0 } else { self.pages.sweep_due };
         paced(&mut due, SWEEP_RESTRAINT, || self.pages.sweep(shared, &map));
         self.pages.hand_over(shared, &map);
-        self.pages.settle_all(
-            shared,
-            &map,
-            shared.clock.now() + if thorough { SETTLED } else { 0 },
-        );
+        self.pages.settle_all(shared, &map, shared.clock.now());
         (self.pages.map, self.pages.sweep_due) = (Some(map), due);
     }
 }
