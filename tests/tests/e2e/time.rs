@@ -141,7 +141,7 @@ fn threads_too_brief_to_sample_are_reported() {
     let text =
         Recording::by_attach(scenario(SOURCE, "swarm"), &["--mode", "off", "--frequency", "10"])
             .text();
-    assert!(text.contains("40 threads and processes ended before their first sample"), "{text}");
+    assert!(text.contains("40 threads and processes ended between two samples"), "{text}");
 }
 
 #[test]

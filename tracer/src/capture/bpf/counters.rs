@@ -12,6 +12,9 @@ use tracer_common::time::{COUNTER_SLOTS, MAX_COUNTERS};
 
 use super::syscalls::{PERF_FLAG_FD_CLOEXEC, create, descriptor};
 
+/// `PERF_TYPE_SOFTWARE`.
+const SOFTWARE: u32 = 1;
+
 /// The `type` and `config` of `perf_event_open`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -26,6 +29,10 @@ impl Event {
         let mut event: perf_event_attr = unsafe { std::mem::zeroed() };
         (event.size, event.type_, event.config) =
             (size_of::<perf_event_attr>() as u32, self.kind, self.config);
+        // The probes run in the kernel, and their work is not the span's.
+        let user_only = (self.kind != SOFTWARE).into();
+        event.set_exclude_kernel(user_only);
+        event.set_exclude_hv(user_only);
         let (cpu, no_group) = (cpu.map_or(-1, i32::from), -1);
         // SAFETY: the structure outlives the call, which returns a new descriptor.
         unsafe {

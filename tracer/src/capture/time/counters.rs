@@ -8,7 +8,7 @@ use std::str::FromStr;
 use tracer_common::time::{Counts, MAX_COUNTERS, Reading, Readings};
 
 use crate::capture::bpf::Event;
-use crate::model::Counter;
+use crate::model::{Counter, Nanos};
 
 pub const DEFAULT_COUNTERS: &str = "cycles,instructions,LLC-loads,LLC-load-misses,page-faults";
 
@@ -29,6 +29,9 @@ const fn hardware(config: u64) -> Source {
 const fn software(config: u64) -> Source {
     Source::Perf(Event { kind: 1, config })
 }
+
+/// A thread's CPU time moves only at the scheduler's ticks, so it says nothing of a shorter span.
+const SEVERAL_TICKS: Nanos = 40_000_000;
 
 const CACHE_EVENT: u32 = 3;
 const RAW_EVENT: u32 = 4;
@@ -143,7 +146,7 @@ impl CounterSet {
         Ok(Self { names, events })
     }
 
-    pub fn between(&self, start: &Moment, end: &Moment) -> Vec<Counter> {
+    pub fn between(&self, start: &Moment, end: &Moment, duration: Nanos) -> Vec<Counter> {
         let moved =
             |count: fn(&Counts) -> u64| count(&end.counts).checked_sub(count(&start.counts));
         let counter = |CounterName { name, source }: &CounterName| {
@@ -158,7 +161,7 @@ impl CounterSet {
                     let index = self.events.iter().position(|&known| known == event);
                     let reading = |moment: &Moment| Some(moment.readings.as_ref()?[index?]);
                     let estimate = reading(end).and_then(|end| {
-                        estimate(reading(start), end, moved(|counts| counts.runtime)?)
+                        estimate(reading(start), end, moved(|counts| counts.runtime)?, duration)
                     });
                     (estimate.map(|(value, _)| value), estimate.is_some_and(|(_, scaled)| scaled))
                 }
@@ -171,13 +174,21 @@ impl CounterSet {
 
 /// How far an event moved, and whether that is scaled up from part of the time. Without a `start`
 /// it was opened during the span, of whose CPU time, `runtime`, it must have seen half.
-fn estimate(start: Option<Reading>, end: Reading, runtime: u64) -> Option<(u64, bool)> {
+fn estimate(
+    start: Option<Reading>,
+    end: Reading,
+    runtime: Nanos,
+    duration: Nanos,
+) -> Option<(u64, bool)> {
     let from = start.unwrap_or_default();
     let (count, running) =
         (end.count.checked_sub(from.count)?, end.running.checked_sub(from.running)?);
     let mut enabled = end.enabled.checked_sub(from.enabled)?;
     if start.is_none() {
-        enabled = (enabled * 2 >= runtime).then_some(enabled.max(runtime))?;
+        let runtime = if duration < SEVERAL_TICKS { duration } else { runtime };
+        // If it is older than the span, the reading at the start was lost.
+        enabled =
+            (enabled * 2 >= runtime && enabled <= duration).then_some(enabled.max(runtime))?;
     }
     let value = (u128::from(count) * u128::from(enabled)).checked_div(running.into())?;
     Some((value.try_into().ok()?, running < enabled || start.is_none()))
@@ -194,16 +205,21 @@ mod tests {
     #[test]
     fn an_event_is_scaled_by_the_time_within_the_span_that_it_counted() {
         let start = Some(reading(1000, 500, 100));
-        assert_eq!(estimate(start, reading(1070, 600, 200), 0), Some((70, false)));
-        assert_eq!(estimate(start, reading(1070, 600, 125), 0), Some((280, true)));
-        assert_eq!(estimate(start, reading(1000, 600, 100), 0), None);
-        assert_eq!(estimate(Some(Reading::default()), Reading::default(), 0), None);
+        assert_eq!(estimate(start, reading(1070, 600, 200), 0, 0), Some((70, false)));
+        assert_eq!(estimate(start, reading(1070, 600, 125), 0, 0), Some((280, true)));
+        assert_eq!(estimate(start, reading(1000, 600, 100), 0, 0), None);
+        assert_eq!(estimate(Some(Reading::default()), Reading::default(), 0, 0), None);
     }
 
     #[test]
     fn an_event_opened_late_is_scaled_only_if_it_saw_half() {
-        assert_eq!(estimate(None, reading(90, 90, 90), 100), Some((100, true)));
-        assert_eq!(estimate(None, reading(40, 40, 40), 100), None);
+        assert_eq!(estimate(None, reading(90, 90, 90), 100, 100), Some((100, true)));
+        assert_eq!(estimate(None, reading(40, 40, 40), 100, 100), None);
+        // No tick fell in the span, or the event is older than the span.
+        assert_eq!(estimate(None, reading(90, 90, 90), 0, 100), Some((100, true)));
+        assert_eq!(estimate(None, reading(900, 900, 900), 100, 100), None);
+        let (ran, slept) = (SEVERAL_TICKS, 10 * SEVERAL_TICKS);
+        assert_eq!(estimate(None, reading(7, ran, ran), ran, slept), Some((7, true)));
     }
 
     #[test]

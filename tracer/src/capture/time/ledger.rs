@@ -11,7 +11,7 @@ pub struct TimeLedger {
     on_cpu: BTreeMap<SiteId, TimeSpent>,
     off_cpu: BTreeMap<SiteId, TimeSpent>,
     sampled: Nanos,
-    /// The threads that ended before their first sample was due, and their CPU time.
+    /// The threads that ended, and the CPU time that each had after its last sample.
     brief: (u64, Nanos),
 }
 
@@ -36,11 +36,11 @@ impl TimeLedger {
         self.brief = (self.brief.0 + 1, self.brief.1 + runtime);
     }
 
-    /// Says so if threads that were too brief to sample had a share of the time worth seeing.
+    /// Says so if brief threads took a share of the time worth seeing with them.
     pub fn shortfall(&self) -> Option<String> {
         let (threads, nanos) = self.brief;
         (nanos > NOTABLE.max(self.sampled / 20)).then(|| format!(
-            "{threads} threads and processes ended before their first sample, so up to {:.2} s of CPU time is missing. Raise --frequency.",
+            "{threads} threads and processes ended between two samples, so about {:.2} s of CPU time is missing. Raise --frequency.",
             nanos as f64 / 1e9
         ))
     }

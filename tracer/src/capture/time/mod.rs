@@ -60,8 +60,8 @@ impl Tracee {
         if let Some(waiting) = self.timing.waiting.remove(&tid) {
             waiting.end(shared.catalog.now, runtime, &mut shared.times);
         }
-        if shared.options.time.sample_period.is_some_and(|period| runtime < period) {
-            shared.times.miss_thread(runtime);
+        if let Some(period) = shared.options.time.sample_period {
+            shared.times.miss_thread(runtime % period);
         }
         self.timing.calls.remove(&tid);
         shared.kernel.counters.close(tid);

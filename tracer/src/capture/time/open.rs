@@ -11,6 +11,8 @@ use crate::model::Nanos;
 /// Calls nested deeper than this are not timed.
 const MAX_OPEN: usize = 1 << 16;
 const MIN_JOURNAL: usize = 1024;
+/// A call that keeps more blocks than this, such as a whole training run, loses count of them.
+const MAX_JOURNAL: usize = 1 << 19;
 
 /// What tells a call's end from those of others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +55,8 @@ pub struct Calls {
     /// Those that may still be live, oldest first.
     journal: Vec<Block>,
     journal_limit: usize,
+    /// The journal lacks blocks with ordinals below this.
+    forgotten: u64,
 }
 
 impl Calls {
@@ -101,14 +105,21 @@ impl Calls {
         self.bytes += held.size;
         if self.journal.len() > self.journal_limit.max(MIN_JOURNAL) {
             self.live_since(heap, 0);
+            if self.journal.len() > MAX_JOURNAL {
+                self.journal.drain(..self.journal.len() - MAX_JOURNAL / 2);
+                self.forgotten = self.journal[0].ordinal;
+            }
             self.journal_limit = self.journal.len() * 2;
         }
     }
 
     /// The bytes that were allocated during `call`, and how many of them are still live.
-    pub fn memory(&mut self, heap: &ProcessHeap, call: &Open) -> Option<(u64, u64)> {
+    pub fn memory(&mut self, heap: &ProcessHeap, call: &Open) -> Option<(u64, Option<u64>)> {
         let (bytes, blocks) = call.allocated?;
-        Some((self.bytes - bytes, self.live_since(heap, blocks)))
+        Some((
+            self.bytes - bytes,
+            (blocks >= self.forgotten).then(|| self.live_since(heap, blocks)),
+        ))
     }
 
     /// Also drops the blocks since `ordinal` that have been freed.
@@ -127,5 +138,33 @@ impl Calls {
         });
         self.journal.extend(recent.into_iter().rev());
         live
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::catalog::Catalog;
+    use crate::capture::heap::Ledger;
+    use crate::model::ProcessId;
+
+    #[test]
+    fn a_call_that_keeps_too_many_blocks_loses_count_and_spoils_no_inner_one() {
+        let (mut heap, mut ledger, mut calls) =
+            (ProcessHeap::default(), Ledger::default(), Calls::default());
+        let (site, name) = (ledger.add_site(ProcessId(0), None), Catalog::default().op("op"));
+        let many = 3 * MAX_JOURNAL as u64;
+        for (depth, addresses) in [(0, 0..many), (1, many..many + 10)] {
+            calls.begin(name, Identity::Marked { source: 0, depth }, 0, Moment::default(), true);
+            for address in addresses {
+                let held = heap.allocate(&mut ledger, Pool::Blocks(0), address, 1, site, 0);
+                calls.allocated(&heap, Pool::Blocks(0), address, held);
+            }
+        }
+        assert!(calls.journal.len() <= 2 * MAX_JOURNAL);
+        for expected in [(10, Some(10)), (many + 10, None)] {
+            let call = calls.open.pop().unwrap();
+            assert_eq!(calls.memory(&heap, &call), Some(expected));
+        }
     }
 }

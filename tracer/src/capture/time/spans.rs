@@ -185,9 +185,9 @@ impl Tracee {
             start: call.start,
             duration,
             depth: depth as u32,
-            counters: shared.counters.between(&call.moment, &passage.moment),
+            counters: shared.counters.between(&call.moment, &passage.moment, duration),
             allocated_bytes: memory.map(|(allocated, _)| allocated),
-            kept_bytes: memory.map(|(_, kept)| kept),
+            kept_bytes: memory.and_then(|(_, kept)| kept),
         };
         shared.catalog.record(Record::Span(span));
     }
