@@ -188,3 +188,66 @@ fn a_tracer_at_its_memory_cap_steps_down_and_says_so() {
     assert_eq!(tracer.stop().json()["quality"]["mode"], "pages");
     job.finish().success();
 }
+
+#[test]
+fn with_the_map_of_rules_full_stacks_are_still_whole() {
+    let recording = Recording::by_attach(leak().command(), &["--map-entries", "1"]);
+    recording.folded("live").assert_under(&["_start", "main", "lose_blocks"], 100_000);
+    assert_eq!(recording.number("/quality/incomplete_stacks"), 0);
+}
+
+#[test]
+fn with_the_map_of_processes_full_a_child_runs_untraced_and_that_is_said() {
+    let mut job = Job::start(scenario("processes/family.c", "forks"));
+    let tracer = Tracer::attach(job.pid(), &["--map-entries", "1"]);
+    job.release();
+    job.expect_stdout("child");
+    tracer.expect_stderr("too many processes");
+    job.go();
+    let recording = tracer.stop();
+    recording.folded("live").assert_under(&["in_parent"], 2 << 20);
+    assert!(recording.text().contains("is not followed"), "{}", recording.text());
+    job.finish().success();
+}
+
+#[test]
+fn a_child_whose_fork_was_lost_is_found() {
+    let mut job = Job::start(scenario("processes/family.c", "floods_and_forks"));
+    let tracer = Tracer::attach(job.pid(), &["--buffer", "64K"]);
+    tracer.signal(Signal::STOP);
+    job.release();
+    let child = job.expect_stdout("child").rsplit(' ').next().unwrap().parse().unwrap();
+    tracer.signal(Signal::CONT);
+    tracer.expect_stderr("was lost");
+    tracer.await_process(child, "family");
+    job.go();
+    tracer.stop().folded("live").assert_under(&["_start", "main", "after_exec"], 5000);
+    job.finish().success();
+}
+
+#[test]
+fn on_a_kernel_whose_return_probes_trip_seccomp_a_filtered_job_gets_none() {
+    let folder = scratch();
+    fs::write(folder.path().join("release"), "6.13.1\n").unwrap();
+    for (mode, said) in [("exact", "under seccomp"), ("auto", "pages mode")] {
+        let mut job = Job::start(scenario("processes/family.c", "filtered"));
+        let script = r#"mount --bind release /proc/sys/kernel/osrelease && exec "$@""#;
+        let mut private = Command::new("unshare");
+        private.args(["--mount", "sh", "-c", script, "sh"]).arg(trace_path()).current_dir(&folder);
+        let tracer = Process::spawn(private.args([
+            "attach",
+            &job.pid().to_string(),
+            "--mode",
+            mode,
+            "-o",
+            mode,
+        ]));
+        tracer.expect_stderr("attached");
+        job.go();
+        let maps = fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap();
+        assert!(!maps.contains("[uprobes]"), "{maps}");
+        job.finish().success();
+        let ended = tracer.finish().success();
+        assert!(ended.stderr.contains(said), "{ended}");
+    }
+}

@@ -69,6 +69,8 @@ pub struct Options {
     pub probes: bool,
     /// Probes that do nothing, as the floor of the benchmark.
     pub empty_probes: bool,
+    /// Shrinks the kernel's maps of processes and of unwind rules, so that a test can fill them.
+    pub map_entries: Option<u32>,
 }
 
 impl Options {
@@ -88,6 +90,7 @@ impl Options {
             ring_bytes: 16 << 20,
             probes: false,
             empty_probes: false,
+            map_entries: None,
         }
     }
 }

@@ -98,6 +98,9 @@ pub struct RecordingFlags {
     /// Attach probes that do nothing, to measure the least that probes can cost
     #[arg(long, hide = true)]
     empty_probes: bool,
+    /// Shrink the kernel's maps of processes and unwind rules, to test what happens when they fill
+    #[arg(long, hide = true)]
+    map_entries: Option<u32>,
     /// Record native frames only, to measure what Python's cost
     #[arg(long, hide = true)]
     no_python: bool,
@@ -171,6 +174,7 @@ impl RecordingFlags {
             ring_bytes: self.buffer,
             probes: true,
             empty_probes: self.empty_probes,
+            map_entries: self.map_entries,
         })
     }
 }

@@ -17,6 +17,9 @@ const RESTRAINT: u64 = 300;
 /// glibc aligns each heap of a secondary arena to this.
 const ARENA_ALIGNMENT: u64 = 64 << 20;
 
+/// Reading `smaps` walks the page tables with the job's mappings locked, for some 10 ms a GiB.
+const MOST_WALKED: u64 = 2 << 30;
+
 /// Takes readings of one process, the costly ones less often.
 #[derive(Default)]
 pub struct Meter {
@@ -24,6 +27,8 @@ pub struct Meter {
     pub limits: Vec<Limit>,
     files_due: Nanos,
     arenas_due: Nanos,
+    /// The bytes of the arenas that were not resident when their pages were last counted.
+    arena_holes: u64,
     limits_due: Nanos,
 }
 
@@ -44,14 +49,21 @@ pub fn cpu_time(pid: u32) -> Option<Nanos> {
 }
 
 impl Meter {
-    /// `None` if the process is on its way out.
-    pub fn read(&mut self, process: &Proc) -> Option<Usage> {
+    /// `None` if the process is on its way out. The `arenas` matter only beside a traced heap.
+    pub fn read(&mut self, process: &Proc, arenas: bool) -> Option<Usage> {
         let usage = &mut self.last;
         paced(&mut self.files_due, RESTRAINT, || {
             (usage.open_files, usage.sockets) = count_files(process)
         });
+        let read_arenas = || {
+            let extent = arena_extent(process)?;
+            if number(&process.status().ok()?, "VmRSS")? * 1024 <= MOST_WALKED {
+                self.arena_holes = extent.saturating_sub(arenas_resident(process)?);
+            }
+            Some(extent.saturating_sub(self.arena_holes))
+        };
         usage.allocator_resident =
-            paced(&mut self.arenas_due, RESTRAINT, || arenas_resident(process)).flatten();
+            arenas.then(|| paced(&mut self.arenas_due, RESTRAINT, read_arenas)).flatten().flatten();
         paced(&mut self.limits_due, RESTRAINT, || {
             let limits = cgroup::limits(process);
             let available = host::memory().map(|(_, available)| available);
@@ -83,16 +95,25 @@ fn count_files(process: &Proc) -> (u32, u32) {
     (descriptors.len() as u32, descriptors.iter().filter(is_socket).count() as u32)
 }
 
+fn is_arena(Mapping { range, path, .. }: &Mapping) -> bool {
+    let fits =
+        range.start.is_multiple_of(ARENA_ALIGNMENT) && range.end - range.start <= ARENA_ALIGNMENT;
+    path == Path::new("[heap]") || (path.as_os_str().is_empty() && fits)
+}
+
+fn arena_extent(process: &Proc) -> Option<u64> {
+    let arenas = process.mappings().ok()?.into_iter().filter(is_arena);
+    Some(arenas.map(|arena| arena.range.end - arena.range.start).sum())
+}
+
 fn arenas_resident(process: &Proc) -> Option<u64> {
     let smaps = read_text(process.path("smaps")).ok()?;
     let (mut total, mut counts) = (0, false);
     for line in smaps.lines() {
         if line.starts_with("Rss:") {
             total += if counts { number(line, "Rss")? * 1024 } else { 0 };
-        } else if let Some(Mapping { range, path, .. }) = Mapping::parse(line.as_bytes()) {
-            let arena = range.start.is_multiple_of(ARENA_ALIGNMENT)
-                && range.end - range.start <= ARENA_ALIGNMENT;
-            counts = path == Path::new("[heap]") || (path.as_os_str().is_empty() && arena);
+        } else if let Some(mapping) = Mapping::parse(line.as_bytes()) {
+            counts = is_arena(&mapping);
         }
     }
     Some(total)

@@ -60,6 +60,7 @@ pub struct Setup {
     pub free_stacks: bool,
     pub perf_counters: u32,
     pub empty_probes: bool,
+    pub map_entries: Option<u32>,
 }
 
 pub struct Kernel {
@@ -147,7 +148,11 @@ fn configure(setup: Setup) -> Result<Config> {
 impl Kernel {
     pub fn load(setup: Setup) -> Result<(Self, Ring)> {
         let config = configure(setup)?;
-        let mut ebpf = EbpfLoader::new()
+        let mut loader = EbpfLoader::new();
+        if let Some(entries) = setup.map_entries {
+            loader.map_max_entries("IDENTITIES", entries).map_max_entries("RULES", entries);
+        }
+        let mut ebpf = loader
             .btf(None)
             .allow_unsupported_maps()
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
@@ -166,9 +171,11 @@ impl Kernel {
             (take("IDENTITIES")?.try_into()?, take("SETTINGS")?.try_into()?);
         let (rules, lost) = (take("RULES")?.try_into()?, take("LOST")?.try_into()?);
         let (closer, closing) = mpsc::channel();
-        thread::Builder::new()
-            .name("detach".into())
-            .spawn(move || closing.into_iter().for_each(close_together))?;
+        thread::Builder::new().name("detach".into()).spawn(move || {
+            for links in &closing {
+                close_together(closing.try_iter().chain([links]).flatten().collect());
+            }
+        })?;
         Ok((
             Self {
                 ebpf,
@@ -214,6 +221,11 @@ impl Kernel {
             .insert(pid, bytemuck::cast::<_, [u8; _]>(identity), 0)
             .context("the job has too many processes")?;
         Ok(true)
+    }
+
+    /// The PIDs of the job.
+    pub fn processes(&self) -> Vec<u32> {
+        self.identities.keys().flatten().collect()
     }
 
     pub fn identity(&self, pid: u32) -> Option<Identity> {

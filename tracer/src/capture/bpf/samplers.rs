@@ -22,11 +22,7 @@ pub struct Sampler {
 
 impl Kernel {
     fn job_threads(&self) -> BTreeSet<u32> {
-        self.identities
-            .keys()
-            .flatten()
-            .flat_map(|pid| Proc { pid, thread: pid }.threads())
-            .collect()
+        self.processes().into_iter().flat_map(|pid| Proc { pid, thread: pid }.threads()).collect()
     }
 
     /// Runs the program `name` at every `period`th event of thread `tid`.

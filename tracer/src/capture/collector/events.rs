@@ -44,7 +44,9 @@ impl Collector {
                 tracee.on_stack(shared, tid, stack);
                 tracee.sync(shared);
             }
-            Tag::Code => view(body).map(|&Pair(id, address)| tracee.on_code(tid, id, address))?,
+            Tag::Code => {
+                view(body).map(|&Pair(id, address)| tracee.on_code(shared, tid, id, address))?
+            }
             Tag::ThreadSeen | Tag::ThreadExit => {
                 tracee.threads.rename(
                     &mut shared.catalog,

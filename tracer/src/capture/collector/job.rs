@@ -133,6 +133,38 @@ impl Collector {
         }
     }
 
+    /// Makes up for a fork that was lost. As below, its event is first given a round to arrive.
+    pub(super) fn adopt_strays(&mut self) {
+        let mut strays = self.shared.kernel.processes();
+        strays.retain(|pid| !self.tracees.contains_key(pid));
+        let overdue = std::mem::replace(&mut self.strays, strays.clone());
+        strays.retain(|pid| overdue.contains(pid));
+        if strays.is_empty() {
+            return;
+        }
+        let mut family: Vec<(u32, u32)> =
+            Proc::parents().into_iter().filter(|(pid, _)| strays.contains(pid)).collect();
+        family.sort_unstable();
+        for (pid, parent) in family {
+            let Some((proc, identity)) = Proc::find(pid).zip(self.shared.kernel.identity(pid))
+            else {
+                continue;
+            };
+            // The kernel takes the stacks that it has sent to be known.
+            let identity =
+                Identity { space: tracer_common::mix(identity.space, host::now()), ..identity };
+            self.shared.kernel.renew(pid, identity);
+            let parent = self.tracees.get(&parent).map(|parent| parent.record.id);
+            let tracee = Tracee::new(&mut self.shared, pid, identity, proc.name(), parent);
+            let text = format!(
+                "The start of {} was lost, so it is unseen until it was found.",
+                tracee.label()
+            );
+            self.shared.catalog.note(Severity::Warning, text);
+            self.follow(tracee);
+        }
+    }
+
     /// Makes up for an exit or an exec that was lost, or that came before the process was admitted.
     pub(super) fn reconcile(&mut self) {
         let has_moved = |collector: &Self, tracee: &Tracee| {

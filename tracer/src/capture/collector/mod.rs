@@ -30,6 +30,7 @@ use super::process::Tracee;
 use super::time::{CounterSet, TimeLedger};
 use super::{Options, Request, Shared};
 use crate::model::{Amount, Cause, Mode, Nanos, ProcessId, Record, SECOND, Severity, Usage};
+use crate::sys::host;
 
 /// How long the collector sleeps when the ring is empty, in milliseconds.
 const POLL_INTERVAL: u8 = 10;
@@ -69,17 +70,24 @@ pub struct Collector {
     memory_due: Nanos,
     /// Processes that were seen to have ended or called `exec`, with no event yet.
     moved: Vec<ProcessId>,
+    /// Processes that the kernel was seen to follow, with no event yet.
+    strays: Vec<u32>,
     /// Running threads that have sent their stacks for a snapshot.
     caught: FxHashMap<u32, Stilled>,
 }
 
 impl Collector {
     pub fn new(options: Options) -> Result<Self> {
-        let Options { ring_bytes, free_stacks, empty_probes, .. } = options;
+        let Options { ring_bytes, free_stacks, empty_probes, map_entries, .. } = options;
         let counters = CounterSet::new(&options.time.counters)?;
         let perf_counters = counters.events.len() as u32;
-        let (mut kernel, ring) =
-            Kernel::load(Setup { ring_bytes, free_stacks, perf_counters, empty_probes })?;
+        let (mut kernel, ring) = Kernel::load(Setup {
+            ring_bytes,
+            free_stacks,
+            perf_counters,
+            empty_probes,
+            map_entries,
+        })?;
         if options.probes {
             kernel.uprobes.prepare()?;
             kernel.watch_lifecycle()?;
@@ -107,7 +115,7 @@ impl Collector {
         if shared.mode == Mode::Sampled {
             shared.gates = Some(Gates::new(&mut shared.inspector, &mut shared.catalog)?);
         }
-        let (tracees, moved, caught) = Default::default();
+        let (tracees, moved, strays, caught) = Default::default();
         Ok(Self {
             ring: Some(ring),
             shared,
@@ -123,6 +131,7 @@ impl Collector {
             memory_excused: 0,
             memory_due: 0,
             moved,
+            strays,
             caught,
         })
     }
@@ -214,8 +223,9 @@ impl Collector {
         self.allocations += tick.allocated.iter().map(|row| row.amount.count).sum::<u64>();
         if end == 0 || self.shared.clock.now() < end + FRESH {
             let usage = |tracee: &mut Tracee| {
-                let usage =
-                    tracee.meter.read(&tracee.proc).filter(|_| tracee.is_current(&self.shared))?;
+                let sees_heap = matches!(self.shared.mode, Mode::Exact | Mode::Sampled);
+                let usage = tracee.meter.read(&tracee.proc, sees_heap);
+                let usage = usage.filter(|_| tracee.is_current(&self.shared))?;
                 Some(Usage { process: tracee.record.id, ..usage })
             };
             tick.usage = self.tracees.values_mut().filter_map(usage).collect();
@@ -239,7 +249,10 @@ impl Collector {
             self.shared.catalog.note(Severity::Warning, text);
         }
         self.reconcile();
+        self.adopt_strays();
+        let oom_kills = host::oom_kills();
         for tracee in self.tracees.values_mut() {
+            tracee.note_oom_counts(oom_kills);
             tracee.poll_mappings(&mut self.shared);
             tracee.check_gate(&mut self.shared);
             tracee.refresh_names(&mut self.shared);

@@ -47,6 +47,8 @@ pub struct Ledger {
     /// The first is the whole job's.
     gauges: Vec<Gauge>,
     parts: FxHashMap<Part, u32>,
+    /// Of the gauges that are over all processes.
+    kinds: Vec<Option<KindId>>,
     risen: Vec<u32>,
     peaks: u64,
     peak_time: Option<Nanos>,
@@ -64,6 +66,7 @@ impl Default for Ledger {
             dropped: ByAge::default(),
             gauges: Vec::new(),
             parts: FxHashMap::default(),
+            kinds: Vec::new(),
             risen: Vec::new(),
             peaks: 0,
             peak_time: None,
@@ -78,6 +81,7 @@ impl Default for Ledger {
 impl Ledger {
     fn gauge(&mut self, part: Part) -> u32 {
         *self.parts.entry(part).or_insert_with(|| {
+            self.kinds.extend(part.0.is_none().then_some(part.1));
             self.gauges.push(Gauge { part, now: Amount::ZERO, high: Amount::ZERO, rose: false });
             self.gauges.len() as u32 - 1
         })
@@ -166,13 +170,7 @@ impl Ledger {
 
     /// What a process holds at its end stays on its sites, but is no longer the job's.
     pub fn end_process(&mut self, process: ProcessId) {
-        let kinds: Vec<Option<KindId>> = self
-            .gauges
-            .iter()
-            .filter(|gauge| gauge.part.0.is_none())
-            .map(|gauge| gauge.part.1)
-            .collect();
-        for kind in kinds {
+        for &kind in &self.kinds {
             if let Some(own) = self.parts.remove(&(Some(process), kind)) {
                 let held = self.gauges[own as usize].now;
                 self.gauges[self.parts[&(None, kind)] as usize].now -= held;

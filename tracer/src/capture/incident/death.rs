@@ -19,7 +19,16 @@ pub struct Dying {
     /// The most threads that the process was seen to have as they died.
     expected_threads: u32,
     culprit: Option<Culprit>,
-    oom_kills_before: u64,
+    /// A second or two ago, and since. An OOM kill from before that was some other process's.
+    calm: [OomCounts; 2],
+}
+
+#[derive(Clone)]
+struct OomCounts {
+    /// On the whole host.
+    kills: u64,
+    /// Of each cgroup that limits the process, by name.
+    breaches: Vec<(String, u64)>,
 }
 
 /// The thread that took the fatal signal.
@@ -36,13 +45,8 @@ pub(super) struct Culprit {
 impl Dying {
     pub fn new() -> Self {
         let (senders, threads) = Default::default();
-        Self {
-            senders,
-            threads,
-            expected_threads: 0,
-            culprit: None,
-            oom_kills_before: host::oom_kills(),
-        }
+        let calm = OomCounts { kills: host::oom_kills(), breaches: Vec::new() };
+        Self { senders, threads, expected_threads: 0, culprit: None, calm: [calm.clone(), calm] }
     }
 
     pub fn on_signal(&mut self, header: &Header, sent: &Sent) {
@@ -91,6 +95,17 @@ fn original_fault(captured: &Captured, death: &Death) -> Option<(usize, SignalIn
 }
 
 impl Tracee {
+    /// Call it every second or so, with the host's count of OOM kills.
+    pub fn note_oom_counts(&mut self, kills: u64) {
+        let dying = &mut self.dying;
+        if dying.threads.is_empty() && !dying.senders.contains_key(&libc::SIGKILL) {
+            let breaches =
+                self.meter.limits.iter().filter_map(|it| Some((it.name.clone(), it.breaches()?)));
+            dying.calm.rotate_left(1);
+            dying.calm[1] = OomCounts { kills, breaches: breaches.collect() };
+        }
+    }
+
     pub fn on_death(&mut self, shared: &mut Shared, header: &Header, death: &Death) {
         let last = self.threads.get(header.tid).incoming.last.take();
         let mut captured =
@@ -169,7 +184,7 @@ impl Tracee {
             culprit.iter().for_each(|culprit| self.explain_crash(shared, culprit, &mut incident));
         } else if signal == libc::SIGKILL
             && sent.is_none_or(|sent| sent.by_kernel != 0)
-            && (oom_victim || host::oom_kills() > self.dying.oom_kills_before)
+            && (oom_victim || host::oom_kills() > self.dying.calm[0].kills)
         {
             incident.cause = Cause::OomKill;
             incident.oom = Some(self.exhausted_limit());
@@ -204,8 +219,11 @@ impl Tracee {
     /// The cgroup whose limit was breached, or else the host.
     fn exhausted_limit(&self) -> OomKill {
         let mut limits = self.meter.limits.iter();
+        let before = |name: &str| {
+            self.dying.calm[0].breaches.iter().find(|it| it.0 == name).map_or(0, |it| it.1)
+        };
         // A container's cgroup is removed with it.
-        match limits.find(|limit| limit.breaches().is_none_or(|breaches| breaches > 0)) {
+        match limits.find(|limit| limit.breaches().is_none_or(|now| now > before(&limit.name))) {
             Some(limit) => OomKill { cgroup: Some(limit.name.clone()), limit: Some(limit.bytes) },
             None => OomKill { cgroup: None, limit: host::memory().map(|(total, _)| total) },
         }

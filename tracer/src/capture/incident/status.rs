@@ -26,7 +26,7 @@ pub fn read(proc: &Proc, process: ProcessId, secrets: Secrets) -> ProcessStatus 
     ProcessStatus {
         state: state.unwrap_or_default().into(),
         uptime: uptime(proc).map_or(0, |seconds| (seconds * 1e9) as u64),
-        usage: Usage { process, ..Meter::default().read(proc).unwrap_or_default() },
+        usage: Usage { process, ..Meter::default().read(proc, false).unwrap_or_default() },
         directory: fs::read_link(proc.path("cwd")).ok().map(|path| path.display().to_string()),
         command: secrets::mask_arguments(proc.arguments(), secrets),
         environment: secrets::mask_environment(proc.environment(), secrets),

@@ -174,9 +174,14 @@ impl CodeMap {
         match proc.open_mapped(mapping) {
             Ok(file) => inspector.inspect(file, &mapping.path, self.root.clone(), catalog),
             Err(error) => {
-                if error.kind() == std::io::ErrorKind::PermissionDenied {
+                let mend = match error.raw_os_error() {
+                    Some(libc::EACCES | libc::EPERM) => Some("Run trace as root"),
+                    Some(libc::EMFILE | libc::ENFILE) => Some("Raise `ulimit -Hn`"),
+                    _ => None,
+                };
+                if let Some(mend) = mend {
                     let text = format!(
-                        "{} cannot be read ({error}), so its frames have no names. Run trace as root.",
+                        "{} cannot be read ({error}), so it is not probed and its frames have no names. {mend}.",
                         mapping.path.display()
                     );
                     catalog.note(Severity::Warning, text);

@@ -1,13 +1,12 @@
 //! Making and undoing the detours that `--pymalloc` needs in an optimised CPython.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use super::Tracee;
 use crate::capture::Shared;
 use crate::capture::probes::{Detour, Pymalloc};
-use crate::model::{Mode, Severity};
+use crate::model::{Memory, Mode, Severity};
+use crate::sys::patch::Patcher;
 
 impl Tracee {
     /// Makes the detours while its heap is probed. The loader may not have filled the tables in
@@ -54,16 +53,15 @@ impl Tracee {
         if detours.is_empty() {
             return Ok(());
         }
-        let memory = File::options().read(true).write(true).open(self.proc.path("mem"))?;
+        let memory = Patcher::open(&self.proc)?;
         // Frees come last in a table, and must be seen before any allocation is.
         for detour in detours.iter().rev().filter(|_| self.is_current(shared)) {
             let [slot, function, nop] =
                 [detour.slot, detour.function, detour.nop].map(|it| it.wrapping_add(bias));
             let (old, new) = if wanted { (function, nop) } else { (nop, function) };
-            let mut held = [0; 8];
             // An entry that the job has changed itself already fails the test for pymalloc.
-            if memory.read_exact_at(&mut held, slot).is_ok() && held == old.to_le_bytes() {
-                memory.write_all_at(&new.to_le_bytes(), slot)?;
+            if memory.u64(slot) == Some(old) {
+                memory.set(slot, new)?;
             }
         }
         Ok(())

@@ -117,7 +117,8 @@ impl Tracee {
             return;
         }
         // What a new process or program misses is in its `unseen`.
-        let was_running = self.settings.generation != 0 && self.code.has_listed;
+        let was_running =
+            self.settings.generation != 0 && (self.code.has_listed || shared.mode == Mode::Pages);
         self.keep_detours(shared);
         let mut probes = self.probes.take().unwrap_or_else(|| self.no_probes_yet(shared));
         let added = self.attach_all(shared, &mut probes);

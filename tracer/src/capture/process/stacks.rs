@@ -51,6 +51,8 @@ pub struct Stacks {
     known: [FxHashMap<u64, StackId>; 2],
     /// Those that the kernel has for this space.
     pub(super) rules: FxHashMap<u64, Rule>,
+    /// The addresses that it was told are no code.
+    not_code: FxHashSet<u64>,
     codes: FxHashMap<u64, Code>,
     python_locations: FxHashMap<(u64, i32), Option<LocationId>>,
     /// The ids of the code objects that were read for one snapshot.
@@ -80,7 +82,8 @@ impl Stacks {
 
     /// Addresses are about to change their meaning.
     pub fn forget_rules(&mut self, kernel: &mut Kernel, space: u64) {
-        self.rules.drain().for_each(|(pc, _)| kernel.remove_rule(rule_key(space, pc)));
+        let known = self.rules.drain().map(|(pc, _)| pc).chain(self.not_code.drain());
+        known.for_each(|pc| kernel.remove_rule(rule_key(space, pc)));
         self.known = [FxHashMap::default(), std::mem::take(&mut self.known[0])];
     }
 }
@@ -100,9 +103,11 @@ impl Tracee {
             .insert(window.address, bytemuck::bytes_of(&window.words));
     }
 
-    pub fn on_code(&mut self, tid: u32, id: u64, address: u64) {
+    pub fn on_code(&mut self, shared: &Shared, tid: u32, id: u64, address: u64) {
         let memory = std::mem::take(&mut self.threads.get(tid).incoming.memory);
-        self.read_code(&memory, id, address);
+        if !shared.catalog.full {
+            self.read_code(&memory, id, address);
+        }
     }
 
     /// Reads a code object for a snapshot, until [`Stacks::forget_passing`].
@@ -198,6 +203,7 @@ impl Tracee {
             if alive && found.is_none() {
                 // It is not code. Without this, every such stack would come as a copy.
                 shared.kernel.add_rule(rule_key(self.identity.space, pc), Rule::UNKNOWN);
+                self.stacks.not_code.insert(pc);
             }
         }
         let rule = found?;
