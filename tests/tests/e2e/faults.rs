@@ -166,7 +166,8 @@ fn a_recording_at_its_size_limit_keeps_every_total() {
     let [bounded, whole] =
         [&["--max-size", "64K"][..], &[]].map(|flags| Tracer::attach(running.pid(), flags));
     running.go();
-    let (bounded, whole) = (bounded.stop(), whole.stop());
+    running.finish().success();
+    let (bounded, whole) = (bounded.wait().success(), whole.wait().success());
     assert!(bounded.text().contains("--max-size"), "{}", bounded.text());
     assert!(
         fs::metadata(bounded.path()).unwrap().len() < fs::metadata(whole.path()).unwrap().len()
