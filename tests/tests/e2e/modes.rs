@@ -56,7 +56,7 @@ fn a_forked_worker_s_reference_counts_are_named() {
 }
 
 #[track_caller]
-fn assert_ranked_first(name: &str, steps: u64, path: &[&str]) {
+fn assert_ranked_first(name: &str, steps: u64, path: &[&str]) -> Recording {
     let recording = Recording::by_attach(case(name, steps), PAGES);
     let live = recording.folded("live");
     assert!(passes_through(live.heaviest(&[]), path), "{live}");
@@ -68,6 +68,7 @@ fn assert_ranked_first(name: &str, steps: u64, path: &[&str]) {
     let control = Recording::by_attach(case(&format!("{name}-fixed"), steps), PAGES);
     assert!(control.folded("live").total() < live.total() / 10, "{}", control.text());
     assert_eq!(control.json()["suspects"], json!([]));
+    recording
 }
 
 #[test]
@@ -88,7 +89,8 @@ fn pages_find_protobuf_bytesize() {
 fn pages_find_multidict_istr() {
     // Each new page is first touched by a short-lived iterator, whose slot the leaked string then
     // takes. So the line is right, and the native frames below it are the iterator's.
-    assert_ranked_first("multidict_istr", 600_000, &["multidict_istr.py:9"]);
+    let recording = assert_ranked_first("multidict_istr", 600_000, &["multidict_istr.py:9"]);
+    assert!(recording.json()["verdict"]["advice"].to_string().contains("--pymalloc"));
 }
 
 #[test]

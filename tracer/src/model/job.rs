@@ -152,6 +152,9 @@ pub struct Kind {
     pub sample_bytes: Option<u64>,
 }
 
+/// A [`Site`]'s `via` where no allocator function was seen.
+pub const PAGE_FAULT: &str = "page fault";
+
 /// What amounts are charged to: a stack on a thread, under a marked op.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]

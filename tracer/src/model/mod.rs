@@ -20,8 +20,8 @@ pub use incident::{
     ThreadSnapshot,
 };
 pub use job::{
-    Ending, Header, Kind, KindClass, Launch, Mode, ModeChange, Note, Process, Severity, Site,
-    Snapshot, Thread,
+    Ending, Header, Kind, KindClass, Launch, Mode, ModeChange, Note, PAGE_FAULT, Process, Severity,
+    Site, Snapshot, Thread,
 };
 pub use memory::Memory;
 pub use record::{Record, Recording, UnknownId};

@@ -236,11 +236,13 @@ pub fn advice(findings: &Findings) -> Vec<String> {
              data in NumPy or Arrow arrays, and call gc.freeze() before forking."
                 .into(),
         ),
-        Some(KindClass::AnonymousPages) => advice.push(
-            "Pages mode blames the stack that first touched a page. If the allocator reuses memory, \
-             another stack may hold it now; `--mode exact` names the holder."
-                .into(),
-        ),
+        Some(KindClass::AnonymousPages) if worst.is_some_and(|worst| worst.by_first_touch) => {
+            let flag = if is_python { "--pymalloc" } else { "--mode exact" };
+            advice.push(format!(
+                "That stack was the first to touch these pages. If it frees what it allocates, another \
+                 holds them now: a few seconds of `trace attach {flag}` name the holder."
+            ));
+        }
         Some(KindClass::Mapping) => advice.push(
             "The growth is in direct mappings. If an allocator made them, the stack shows only who \
              needed a new chunk; `--mode pages` shows who fills them."

@@ -21,7 +21,7 @@ use self::trend::Trend;
 use super::ops::OpId;
 use super::paths::PathId;
 use super::scope::Scope;
-use crate::model::{Amount, KindClass, KindId, Launch, Nanos, ProcessId, SECOND};
+use crate::model::{Amount, KindClass, KindId, Launch, Nanos, PAGE_FAULT, ProcessId, SECOND};
 
 /// The course of one stack's memory.
 #[derive(Clone, Debug)]
@@ -30,6 +30,8 @@ pub struct Finding {
     pub path: PathId,
     pub op: OpId,
     pub kind: KindId,
+    /// Its memory is pages that it took the fault for, rather than blocks that it allocated.
+    pub by_first_touch: bool,
     /// Above one if it is the sum of many stacks, of which `path` holds most.
     pub stacks: usize,
     /// With the bytes that each gained, most first.
@@ -221,6 +223,7 @@ impl Judge<'_> {
             path: scope.paths.of_site(main),
             op: scope.ops.of_site(main),
             kind,
+            by_first_touch: recording.sites[main].via.as_deref() == Some(PAGE_FAULT),
             stacks: paths.len(),
             processes: vec![(process.id, trend.gained)],
             trend,

@@ -16,7 +16,7 @@ use super::Tracee;
 use crate::capture::Shared;
 use crate::capture::catalog::{Function, SiteKey, Sizes};
 use crate::capture::heap::{Held, Pool};
-use crate::model::{Amount, Kind, KindClass, Nanos, SECOND};
+use crate::model::{Amount, Kind, KindClass, Nanos, PAGE_FAULT, SECOND};
 use crate::sys::pagemap::{Page, PageMap};
 use crate::sys::usage::paced;
 
@@ -96,7 +96,7 @@ impl Pages {
         self.release(shared, page);
         let name = KINDS.iter().find(|kind| kind.0 == class).map_or("", |kind| kind.1);
         let kind = Kind { name: name.into(), class, sample_bytes: Some(SAMPLE.bytes) };
-        let via = shared.catalog.function(key.function).map_or("page fault", |known| &known.name);
+        let via = shared.catalog.function(key.function).map_or(PAGE_FAULT, |known| &known.name);
         let function = shared.catalog.add_function(Function {
             name: via.into(),
             kind,
