@@ -22,6 +22,12 @@ impl Owned {
         Ok(texts.filter_map(|text| field(&text, "")).sum::<f64>() / 1e9)
     }
 
+    pub fn page_faults(&self) -> Result<f64> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
+        let minor = stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(7));
+        Ok(minor.context("no count of faults")?.parse()?)
+    }
+
     pub fn anonymous_bytes(&self) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
         Ok(field(&status, "RssAnon:").context("no RssAnon")? * 1024.0)

@@ -19,6 +19,8 @@ struct Round {
     /// Seconds for each unit of the job's size.
     untraced: f64,
     traced: f64,
+    /// Of the untraced copy, for each unit.
+    page_faults: f64,
     /// Only of our own tools.
     collector: Option<Collector>,
 }
@@ -77,6 +79,8 @@ fn print_table(job: &Job, tools: &[&Tool], rows: &[Result<Vec<Round>>]) {
     let floor = tools.iter().zip(rows).find(|(tool, _)| tool.name == FLOOR);
     let floor = floor.and_then(|(_, row)| row.as_deref().ok()).unwrap_or_default();
     let untraced: Vec<f64> = rows.iter().flatten().flatten().map(|it| it.untraced).collect();
+    let faults = spread(rows.iter().flatten().flatten().map(|it| it.page_faults), "");
+    println!("\n{} takes {faults} page faults a {}.", job.file, job.unit);
     println!(
         "\n| {} | Time per {} | Slowdown | Added time / floor's | Collector CPU | Collector memory | Lost events |",
         job.file, job.unit
@@ -123,10 +127,11 @@ fn measure(bench: &Bench, job: &Job, words: &[String], tool: &Tool) -> Result<Ro
     traced.warm_up(WARM_UP_SECONDS)?;
     untraced.warm_up(WARM_UP_SECONDS)?;
 
-    let cpu_before = traced.process.cpu_seconds()?;
+    let (cpu_before, faults_before) = (traced.process.cpu_seconds()?, untraced.process.page_faults()?);
     alternate([&mut untraced, &mut traced], ROUND_SECONDS * bench.options.scale)?;
     let cpu_seconds = (traced.process.cpu_seconds()? - cpu_before) / traced.seconds;
     let memory_bytes = traced.process.memory_bytes()?;
+    let page_faults = (untraced.process.page_faults()? - faults_before) / untraced.units as f64;
     untraced.finish()?;
     traced.finish()?;
 
@@ -138,6 +143,7 @@ fn measure(bench: &Bench, job: &Job, words: &[String], tool: &Tool) -> Result<Ro
     Ok(Round {
         untraced: untraced.seconds_per_unit(),
         traced: traced.seconds_per_unit(),
+        page_faults,
         collector,
     })
 }

@@ -23,7 +23,7 @@ pub struct Player {
     size: u64,
     /// Over the turns that count.
     pub seconds: f64,
-    units: u64,
+    pub units: u64,
 }
 
 impl Player {
