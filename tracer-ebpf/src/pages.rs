@@ -7,6 +7,7 @@ use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use tracer_common::arch::PAGE_BYTES;
 use tracer_common::event::{Heap, Tag};
+use tracer_common::kernel::Field;
 use tracer_common::mix;
 use tracer_common::pages::{AROUND, HUGE, STRIDE, fault, sampled_in_region, sampled_near};
 use tracer_common::unwind::Cursor;
@@ -14,7 +15,7 @@ use tracer_common::unwind::Cursor;
 use crate::helpers::{Body, copy_user, now, repeat};
 use crate::maps::{self, config};
 use crate::ring::{Record, Urgency};
-use crate::task::copy_user_registers;
+use crate::task::{Task, copy_user_registers};
 use crate::thread::Thread;
 use crate::{area, stack};
 
@@ -24,7 +25,7 @@ const VM_HUGEPAGE: u64 = 0x2000_0000;
 const VM_NOHUGEPAGE: u64 = 0x4000_0000;
 
 /// A region that takes this many faults within about 30 ms has small pages.
-const SMALL_AFTER: u64 = 2;
+const SMALL_AFTER: u32 = 2;
 const PERIOD_BITS: u32 = 25;
 
 /// The thread's last fault.
@@ -32,11 +33,12 @@ const PERIOD_BITS: u32 = 25;
 pub struct LastFault {
     page: u64,
     /// How many faults its region of a huge page's size has taken lately.
-    faults: u64,
-    /// The mapping that it was in.
+    faults: u32,
+    /// The mapping that it was in, and the sizes of all mappings then.
+    flags: u32,
     start: u64,
     end: u64,
-    flags: u64,
+    sizes: u64,
     may_be_huge: u16,
     /// A bit for each sampled page of the region, and the next to be looked at.
     wanted: u16,
@@ -66,18 +68,19 @@ fn page_fault(context: PerfEventContext) -> u32 {
 
     thread.set_busy(true);
     let last = &thread.last_fault;
-    if page == sampled || first_in_region || !(last.start..last.end).contains(&address) {
+    let in_doubt = page == sampled || !(last.start..last.end).contains(&address);
+    if first_in_region || (in_doubt && !recall_mapping(&mut thread.last_fault, address)) {
         look_up_mapping(thread, address);
     }
     let last = &thread.last_fault;
-    let (mut flags, has_file) = (last.flags, last.flags & fault::FILE != 0);
+    let (mut flags, has_file) = (u64::from(last.flags), u64::from(last.flags) & fault::FILE != 0);
     let own = 1 << (page % HUGE / STRIDE);
     let mut samples = if page == sampled { own } else { 0 };
     let wide = (first_in_region && last.may_be_huge != 0) || (strides && has_file);
     if samples != 0 || wide || (near && has_file) {
         if is_present(page) {
             flags |= fault::PRESENT;
-        } else {
+        } else if wide || samples == 0 {
             let last = &mut thread.last_fault;
             (last.index, last.wanted) =
                 (0, if wide { (1 << (HUGE / STRIDE)) - 1 } else { own as u16 });
@@ -117,16 +120,35 @@ fn is_present(page: u64) -> bool {
 
 /// Returns how many faults came lately before this one in its region. A huge page takes only one.
 #[inline(always)]
-fn count_fault(thread: &mut Thread, page: u64) -> u64 {
+fn count_fault(thread: &mut Thread, page: u64) -> u32 {
     let last = &mut thread.last_fault;
     let previous = core::mem::replace(&mut last.page, page);
     if previous == page || (previous ^ page < HUGE && last.faults >= SMALL_AFTER) {
         return last.faults;
     }
     let key = mix(mix(thread.ids.pid.into(), page / HUGE), now() >> PERIOD_BITS);
-    last.faults = maps::cached(key).unwrap_or(0);
-    maps::cache(key, last.faults + 1);
+    last.faults = maps::cached(key).unwrap_or(0) as u32;
+    maps::cache(key, u64::from(last.faults) + 1);
     last.faults
+}
+
+#[inline(always)]
+fn mapping_sizes() -> u64 {
+    let task = Task::current();
+    task.memory(Field::MemoryMapped) << 32 ^ task.memory(Field::MemoryPrivate)
+}
+
+/// Returns whether the mapping is known without a lookup. Where this runs with interrupts off, a
+/// lookup takes an interrupt to release its lock, which costs as much as ten faults.
+#[inline(always)]
+fn recall_mapping(last: &mut LastFault, address: u64) -> bool {
+    let task = Task::current();
+    let heap = task.memory(Field::MemoryHeap)..task.memory(Field::MemoryBreak);
+    if heap.contains(&address) {
+        (last.start, last.end, last.flags, last.may_be_huge) = (heap.start, heap.end, 0, 0);
+        return true;
+    }
+    (last.start..last.end).contains(&address) && last.sizes == mapping_sizes()
 }
 
 #[inline(always)]
@@ -144,7 +166,9 @@ fn look_up_mapping(thread: &mut Thread, address: u64) {
     let region = address & !(HUGE * PAGE_BYTES - 1);
     (last.start, last.end) =
         if known { (area.start, area.end) } else { (region, region + HUGE * PAGE_BYTES) };
-    last.flags = flag(has_file, fault::FILE) | flag(mapping & VM_SHARED != 0, fault::SHARED);
+    last.flags =
+        (flag(has_file, fault::FILE) | flag(mapping & VM_SHARED != 0, fault::SHARED)) as u32;
+    last.sizes = if known { mapping_sizes() } else { 0 };
     let has_room = last.end - last.start >= HUGE * PAGE_BYTES;
     last.may_be_huge =
         (has_room && (!known || by_default || mapping & (VM_HUGEPAGE | VM_HUGETLB) != 0)).into();

@@ -127,7 +127,8 @@ fn measure(bench: &Bench, job: &Job, words: &[String], tool: &Tool) -> Result<Ro
     traced.warm_up(WARM_UP_SECONDS)?;
     untraced.warm_up(WARM_UP_SECONDS)?;
 
-    let (cpu_before, faults_before) = (traced.process.cpu_seconds()?, untraced.process.page_faults()?);
+    let (cpu_before, faults_before) =
+        (traced.process.cpu_seconds()?, untraced.process.page_faults()?);
     alternate([&mut untraced, &mut traced], ROUND_SECONDS * bench.options.scale)?;
     let cpu_seconds = (traced.process.cpu_seconds()? - cpu_before) / traced.seconds;
     let memory_bytes = traced.process.memory_bytes()?;

@@ -48,12 +48,22 @@ impl Attached {
         }
     }
 
+    /// Whether stacks are taken so often that Python's code objects are probed too.
+    pub fn watches_code(&self) -> bool {
+        self.covering || matches!(self.mode, Mode::Exact | Mode::Sampled)
+    }
+
     fn wanted(&self, plan: &Plan) -> Vec<Uprobe> {
         let heap = plan.heap_probes.iter().filter(|_| self.mode == Mode::Exact);
         let heap = heap.chain(plan.cover_probes.iter().filter(|_| self.covering));
+        let code = plan.code_probe.iter().filter(|_| self.watches_code());
         // Pages mode leaves the job's code alone, but for markers that were put there to be probed.
         let loader = plan.loader_probe.iter().filter(|_| self.mode != Mode::Pages);
-        heap.chain(loader).chain(&plan.marker_probes).map(|probe| self.stamp(probe)).collect()
+        code.chain(heap)
+            .chain(loader)
+            .chain(&plan.marker_probes)
+            .map(|probe| self.stamp(probe))
+            .collect()
     }
 
     /// Probes this gate, in place of any that the process had before an exec.

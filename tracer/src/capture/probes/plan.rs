@@ -44,10 +44,12 @@ pub struct Wanted {
 /// Addresses are the ELF file's.
 pub struct Plan {
     pub binary: Arc<Binary>,
-    /// For exact mode: on allocators, and on the destructor of Python's code objects.
+    /// For exact mode: on allocators.
     pub heap_probes: Vec<Uprobe>,
     /// For auto mode once it has stepped down: on the heap's aligned functions.
     pub cover_probes: Vec<Uprobe>,
+    /// On the destructor of Python's code objects. With it, a frame's code need not be read again.
+    pub code_probe: Option<Uprobe>,
     /// On the dynamic loader.
     pub loader_probe: Option<Uprobe>,
     pub marker_probes: Vec<Uprobe>,
@@ -65,12 +67,6 @@ pub struct Plan {
     /// The heads of the lists in which `trace_op.h` keeps each thread's open ops.
     pub registries: BTreeSet<u64>,
     pub abort_message: Option<u64>,
-}
-
-impl Plan {
-    pub fn watches_code(&self) -> bool {
-        self.heap_probes.iter().any(|probe| probe.cookie.is(Role::CodeFreed))
-    }
 }
 
 /// Opens each file once, however many processes map it.
@@ -150,6 +146,7 @@ impl Inspector {
         let mut plan = Plan {
             heap_probes: Vec::new(),
             cover_probes: Vec::new(),
+            code_probe: None,
             loader_probe: loader_probe(&binary, &symbols),
             marker_probes: Vec::new(),
             span_probes: spans::plan(&binary, &symbols, &self.wanted.spans, &mut self.missing),
@@ -168,9 +165,8 @@ impl Inspector {
         if let Some(Ok(build)) = &plan.python {
             let shape = Shape::new(Role::CodeFreed, [Some(0), None, None, None]);
             let destructor = build.code_destructor(&plan.binary);
-            plan.heap_probes.extend(
-                destructor.and_then(|function| entry_probe(&plan.binary, function, shape, 0)),
-            );
+            plan.code_probe =
+                destructor.and_then(|function| entry_probe(&plan.binary, function, shape, 0));
         }
         // glibc's loader has a toy `malloc` and its own `mmap`, for use until libc is there.
         if !symbols.contains_key("_rtld_global") {

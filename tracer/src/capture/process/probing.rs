@@ -256,7 +256,7 @@ impl Tracee {
         let python = self.code.python.as_ref();
         let watches = |plan: &Arc<Plan>| {
             let is_ours = matches!((&plan.python, python), (Some(Ok(build)), Some(python)) if Arc::ptr_eq(build, &python.build));
-            is_ours && plan.watches_code() && probes.covers(plan)
+            is_ours && plan.code_probe.is_some() && probes.covers(plan)
         };
         let abort_message = self
             .code
@@ -267,7 +267,7 @@ impl Tracee {
             python: python.map(|python| python.layout()).unwrap_or_default(),
             abort_message: abort_message.unwrap_or(0),
             generation: probes.generation.into(),
-            watches_code: (probes.mode == Mode::Exact
+            watches_code: (probes.watches_code()
                 && self.code.loaded().any(|(_, plan)| watches(plan)))
             .into(),
         };
