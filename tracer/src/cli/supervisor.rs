@@ -19,17 +19,19 @@ use crate::model::{Bytes, Mode};
 use crate::report::units;
 use crate::sys::host;
 
-const HEARTBEAT: Duration = Duration::from_millis(20);
+/// How long it sleeps at most. Timers and signals wake it sooner.
+const HEARTBEAT: Duration = Duration::from_millis(100);
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Each would end the tracer. Those marked are left alone if they are ignored, as under `nohup`.
-const SIGNALS: [(Signal, bool); 6] = [
+/// Those that are taken over. The marked ones are left alone if they are ignored, as under `nohup`.
+const SIGNALS: [(Signal, bool); 7] = [
     (Signal::SIGUSR1, false),
     (Signal::SIGINT, false),
     (Signal::SIGTERM, false),
     (Signal::SIGHUP, true),
     (Signal::SIGQUIT, true),
     (Signal::SIGUSR2, true),
+    (Signal::SIGCHLD, true),
 ];
 
 pub struct Supervisor {
@@ -72,8 +74,8 @@ impl Supervisor {
         Ok(Self { signals: signals.collect::<io::Result<_>>()?, runtime })
     }
 
-    /// Waits for a signal, or for a moment.
-    fn next_signal(&mut self) -> Option<Signal> {
+    /// Waits for a signal, for the job to end, or for so long.
+    fn next_signal(&mut self, longest: Duration) -> Option<Signal> {
         let first = std::future::poll_fn(|context| {
             let mut signals = self.signals.iter_mut();
             let came = signals.find_map(|(signal, stream)| {
@@ -81,7 +83,8 @@ impl Supervisor {
             });
             came.map_or(Poll::Pending, Poll::Ready)
         });
-        self.runtime.block_on(async { tokio::time::timeout(HEARTBEAT, first).await.ok() })
+        let signal = self.runtime.block_on(async { tokio::time::timeout(longest, first).await });
+        signal.ok().filter(|&signal| signal != Signal::SIGCHLD)
     }
 
     /// Records until the job or the time ends, then prints the summary. Without a `job` of our
@@ -104,7 +107,9 @@ impl Supervisor {
             && !end.fires()
             && job.as_mut().is_none_or(|job| matches!(job.try_wait(), Ok(None)))
         {
-            match (self.next_signal(), &job) {
+            let due = [&end, &dump, &snapshot].into_iter().filter_map(|timer| timer.next);
+            let left = due.map(|due| due.saturating_duration_since(Instant::now()));
+            match (self.next_signal(left.fold(HEARTBEAT, Duration::min)), &job) {
                 (Some(Signal::SIGUSR1), _) => {
                     session.remote.request(Request::Snapshot("SIGUSR1".into()));
                     session.remote.request(Request::Dump);
@@ -135,7 +140,7 @@ impl Supervisor {
             if let Some(status) = job.try_wait()? {
                 return Ok(status);
             }
-            match self.next_signal() {
+            match self.next_signal(HEARTBEAT) {
                 Some(Signal::SIGUSR1) => {}
                 Some(signal) => pass_on(signal, job),
                 None if !std::mem::replace(&mut told, true) && job.try_wait()?.is_none() => {

@@ -34,6 +34,8 @@ use crate::sys::host;
 
 /// How long the collector sleeps when the ring is empty, in milliseconds.
 const POLL_INTERVAL: u8 = 10;
+/// The same outside exact mode, where the ring fills slowly and waking is most of what it costs.
+const IDLE_INTERVAL: u8 = 50;
 /// How many records it takes before it looks up from the ring.
 const BATCH: usize = 20_000;
 /// A reading of `/proc` belongs to a tick if it is taken this soon after its end.
@@ -175,7 +177,7 @@ impl Collector {
                     self.catch_up();
                     self.snapshot(label);
                 }
-                Err(_) if caught_up => self.wait(),
+                Err(_) if caught_up => self.wait(self.nap(now)),
                 Err(_) => {}
             }
         }
@@ -183,10 +185,17 @@ impl Collector {
         send(&mut self);
     }
 
-    fn wait(&self) {
+    /// In milliseconds: until about the end of the tick.
+    fn nap(&self, now: Nanos) -> u8 {
+        let longest = if self.shared.mode == Mode::Exact { POLL_INTERVAL } else { IDLE_INTERVAL };
+        let left = self.tick_end.saturating_sub(now).div_ceil(SECOND / 1000);
+        left.clamp(POLL_INTERVAL.into(), longest.into()) as u8
+    }
+
+    fn wait(&self, milliseconds: u8) {
         if let Some(ring) = &self.ring {
             // A signal only makes the wait shorter.
-            let _ = poll(&mut [PollFd::new(ring.as_fd(), PollFlags::POLLIN)], POLL_INTERVAL);
+            let _ = poll(&mut [PollFd::new(ring.as_fd(), PollFlags::POLLIN)], milliseconds);
         }
     }
 

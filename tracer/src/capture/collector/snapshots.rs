@@ -4,7 +4,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use tracer_common::event::Pose;
 
-use super::{BATCH, Collector};
+use super::{BATCH, Collector, POLL_INTERVAL};
 use crate::capture::incident::Stilled;
 use crate::model::{Cause, Incident, Nanos, Record, Severity, Snapshot};
 use crate::sys::{host, usage};
@@ -130,7 +130,7 @@ impl Collector {
                 {
                     break;
                 }
-                self.wait();
+                self.wait(POLL_INTERVAL);
             }
             pending = pending
                 .iter()
