@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::abi::{HOOKS, Shape, event};
+use crate::abi::{HOOKS, LARGEST_SMALL, Shape, event};
 use crate::countdown::{self, Due, Step};
 use crate::tickets::{self, Ticket};
 use crate::{CONTROL, call, is_watched, report};
@@ -11,9 +11,9 @@ use crate::{CONTROL, call, is_watched, report};
 fn requested(shape: Shape, a: u64, b: u64, c: u64) -> u64 {
     // An overflow is refused by the allocator, and then nothing is reported.
     match shape {
-        Shape::Sized(1) | Shape::Realloc => b,
+        Shape::Sized(1) | Shape::Realloc | Shape::SmallMalloc => b,
         Shape::Calloc => a.wrapping_mul(b),
-        Shape::ReallocArray => b.wrapping_mul(c),
+        Shape::ReallocArray | Shape::SmallCalloc => b.wrapping_mul(c),
         Shape::PosixMemalign => c,
         _ => a,
     }
@@ -111,6 +111,40 @@ pub fn reallocate<const H: usize>(old: u64, b: u64, c: u64) -> u64 {
     }
     let size = requested(shape, old, b, c);
     if countdown::is_sampled(size) { sampled(block, size, H) } else { passed(block) }
+}
+
+#[inline(always)]
+fn is_small(size: u64) -> bool {
+    (1..=LARGEST_SMALL).contains(&size)
+}
+
+/// What pymalloc passes on is sampled by the hook of `malloc`.
+#[inline(always)]
+pub fn allocate_small<const H: usize>(context: u64, b: u64, c: u64) -> u64 {
+    match is_small(requested(HOOKS[H].shape, context, b, c)) {
+        true => allocate::<H>(context, b, c),
+        false => call!(CONTROL.real[H], context, b, c),
+    }
+}
+
+#[inline(always)]
+pub fn free_small<const H: usize>(context: u64, block: u64) -> u64 {
+    if tickets::may_have(block) {
+        forget(block, event::FREED, H);
+    }
+    call!(CONTROL.real[H], context, block)
+}
+
+#[inline(always)]
+pub fn reallocate_small<const H: usize>(context: u64, old: u64, size: u64) -> u64 {
+    let ticket = Ticket::take(old);
+    let block = call!(CONTROL.real[H], context, old, size);
+    if let Some(ticket) = ticket {
+        if block != 0 { retire(ticket, event::FREED, H) } else { ticket.put_back() }
+    }
+    // A large block that shrinks stays with `realloc`, whose hook may just have sampled it.
+    let chosen = is_small(size) && countdown::is_sampled(size) && !tickets::may_have(block);
+    if chosen { sampled(block, size, H) } else { block }
 }
 
 /// A sampled block from the twin, or zero to have the caller jump to the real operator.

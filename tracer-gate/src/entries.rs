@@ -11,6 +11,9 @@ extern "C" fn plain<const H: usize>(a: u64, b: u64, c: u64) -> u64 {
         Shape::Free => blocks::free::<H>(a, b, c),
         Shape::Realloc | Shape::ReallocArray => blocks::reallocate::<H>(a, b, c),
         Shape::PosixMemalign => blocks::allocate_into::<H>(a, b, c),
+        Shape::SmallFree => blocks::free_small::<H>(a, b),
+        Shape::SmallRealloc => blocks::reallocate_small::<H>(a, b, c),
+        Shape::SmallMalloc | Shape::SmallCalloc => blocks::allocate_small::<H>(a, b, c),
         _ => blocks::allocate::<H>(a, b, c),
     }
 }
@@ -92,4 +95,5 @@ macro_rules! table {
 table!(
     0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26
     27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53
+    54 55 56 57
 );

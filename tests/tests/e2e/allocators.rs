@@ -183,12 +183,14 @@ fn python_has_its_own_table_of_allocators_back_afterwards() {
         show('ready')\nwhile True: show('done')";
     let mut job = Process::spawn(python("system").args(["-c", script]));
     let before = job.expect_stdout("ready").replace("ready", "done");
-    let tracer = Tracer::attach(job.pid(), &["--pymalloc"]);
-    job.send_line("");
-    assert_ne!(job.expect_stdout("done"), before);
-    tracer.stop();
-    job.send_line("");
-    assert_eq!(job.expect_stdout("done"), before);
+    for mode in ["exact", "sampled"] {
+        let tracer = Tracer::attach(job.pid(), &["--pymalloc", "--mode", mode]);
+        job.send_line("");
+        assert_ne!(job.expect_stdout("done"), before);
+        tracer.stop();
+        job.send_line("");
+        assert_eq!(job.expect_stdout("done"), before);
+    }
 }
 
 #[test]

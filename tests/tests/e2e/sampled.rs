@@ -249,8 +249,45 @@ fn what_cannot_have_a_gate_is_refused_with_the_mode_to_use() {
         assert_eq!(gate_of(job.pid()), None);
         job.finish().success();
     }
-    for (flags, named) in [(["--sample-bytes", "0"], "1GiB"), (["--pymalloc", "--force"], "exact")]
+    for (flags, named) in
+        [(["--sample-bytes", "0"], "1GiB"), (["--allocator", "alloc=a,size=arg0,free=b"], "exact")]
     {
         finish(trace().arg("run").args(SAMPLED).args(flags).arg("true")).refused(&[named]);
+    }
+}
+
+#[test]
+fn with_pymalloc_the_line_that_keeps_small_objects_is_named() {
+    const SOURCE: &str = "python/service.py";
+    let flags = ["--mode", "sampled", "--pymalloc", "--sample-bytes", "32KiB"];
+    let recording = Recording::by_attach(python("system").arg(fixture(SOURCE)), &flags);
+    let (keeps, worst) = (tagged_line(SOURCE, "keeps"), &recording.json()["suspects"][0]);
+    assert!(passes_through(&stack(&worst["stack"]), &[&keeps]), "{}", recording.text());
+    let kept = recording.folded_with("live", &["--kind", "pymalloc"]).under(&[&keeps]) as f64;
+    assert!((0.8..1.2).contains(&(kept / (150_000.0 * 87.0))), "{}", recording.text());
+}
+
+#[test]
+fn every_python_s_small_objects_are_counted_once_through_the_gate() {
+    // `bytes` is a calloc, a product a malloc, and a `bytearray` grows by realloc, past 512 bytes too.
+    let script = "import sys\nkept = [None] * 200\n\
+        def small():\n for i in range(200): kept[i] = bytes(300); b'x' * (i + 200); bytes(600)\n\
+        def grown():\n for i in range(50):\n  b = bytearray()\n  for _ in range(99): b += b'0123456789'\n\
+        print('ready', flush=True); input(); small(); grown(); print('done', flush=True); sys.stdin.readline()";
+    for version in PYTHON_VERSIONS {
+        let flags = [EVERY_BLOCK, &["--pymalloc"]].concat();
+        let recording = Recording::by_attach(python(version).args(["-c", script]), &flags);
+        let (objects, blocks) =
+            (recording.folded_with("live", &["--kind", "pymalloc"]), recording.folded("live"));
+        // The interpreter keeps a few objects for reuse.
+        assert!(
+            (200 * 333..200 * 333 + 1000).contains(&objects.under(&["small"])),
+            "{version}: {objects}"
+        );
+        assert!(
+            objects.under(&["grown"]) + blocks.under(&["grown"]) < 1000,
+            "{version}: {objects}{blocks}"
+        );
+        assert!(!recording.text().contains("Warning"), "{version}: {}", recording.text());
     }
 }

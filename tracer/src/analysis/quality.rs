@@ -3,7 +3,7 @@
 use super::replay::live_after;
 use super::scope::Scope;
 use super::view::View;
-use crate::model::{Amount, Bytes, Mode, Severity};
+use crate::model::{Amount, Bytes, Mode, ModeChange, Severity};
 
 #[derive(Clone, Debug, Default)]
 pub struct Quality {
@@ -80,7 +80,13 @@ impl Quality {
         if untracked >= 1 << 20 {
             let text = "was live when its frees stopped being seen. It is in no live total. To \
                         follow it, record in one `--mode` throughout.";
-            say(Severity::Warning, format!("{} {text}", Bytes(untracked)));
+            // What a step down at the very start drops is like what was there before the attach.
+            let early = |change: &ModeChange| change.time < scope.recording.duration() / 10;
+            let at_once = scope.recording.mode_changes.last().is_some_and(early);
+            say(
+                if at_once { Severity::Info } else { Severity::Warning },
+                format!("{} {text}", Bytes(untracked)),
+            );
         }
         if let Some(bytes) = left_by_ended(scope) {
             let text = "of the live memory is what processes held as they ended. The job no longer holds it.";

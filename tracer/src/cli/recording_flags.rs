@@ -60,7 +60,7 @@ pub struct RecordingFlags {
     /// Also record who frees each block
     #[arg(long, help_heading = "Memory")]
     free_stacks: bool,
-    /// Also count Python's small objects, which never reach `malloc`
+    /// Also count Python's small objects, which never reach `malloc`; cheap with `--mode sampled`
     #[arg(long, help_heading = "Memory")]
     pymalloc: bool,
     /// Count another pair of functions, as in `alloc=pool_take,size=arg1,free=pool_give,free_pointer=arg1`
@@ -143,9 +143,9 @@ impl RecordingFlags {
                 "--free-stacks, --pymalloc and --allocator need probes on allocators, and this mode has none\nUse --mode exact."
             );
         }
-        if mode == ModeFlag::Sampled && (self.pymalloc || !allocators.is_empty()) {
+        if mode == ModeFlag::Sampled && !allocators.is_empty() {
             bail!(
-                "sampled mode sees only the job's main allocator, not those of --pymalloc, --allocator or --allocators\n\
+                "sampled mode sees only the job's main allocator, not those of --allocator or --allocators\n\
              Leave those flags out, or use --mode exact."
             );
         }

@@ -134,6 +134,14 @@ pub enum KindClass {
 }
 
 impl KindClass {
+    /// What its amounts count.
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Heap | Self::Mapping | Self::Carved | Self::Device => "block",
+            _ => "page",
+        }
+    }
+
     /// Whether it adds to the job's total: it is the host memory of no other kind, and the
     /// kernel cannot simply drop it.
     pub fn in_total(self) -> bool {

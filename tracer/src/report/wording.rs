@@ -172,10 +172,10 @@ pub fn alerts(findings: &Findings) -> Vec<String> {
 }
 
 /// Why a stack is, or is not, a suspect.
-pub fn evidence(found: &Finding) -> String {
+pub fn evidence(scope: &Scope, found: &Finding) -> String {
     let Finding { trend, held, .. } = found;
     let over = duration(trend.until - trend.since);
-    let blocks = plural(held.count, "block");
+    let blocks = plural(held.count, scope.recording.kind(found.kind).class.unit());
     let mut text = match found.shape {
         Shape::Leak => format!(
             "Rose {} times in {over} without levelling off; {}. Holds {blocks}, the oldest {} old, \
@@ -237,12 +237,17 @@ pub fn advice(findings: &Findings) -> Vec<String> {
                 .into(),
         ),
         Some(KindClass::AnonymousPages) if worst.is_some_and(|worst| worst.by_first_touch) => {
-            let flag = if is_python { "--pymalloc" } else { "--mode exact" };
+            let flag = if is_python { "--mode sampled --pymalloc" } else { "--mode exact" };
             advice.push(format!(
                 "That stack was the first to touch these pages. If it frees what it allocates, another \
-                 holds them now: a few seconds of `trace attach {flag}` name the holder."
+                 holds them now: `trace attach {flag}` names the holder."
             ));
         }
+        Some(KindClass::Mapping) if worst.is_some_and(|worst| worst.is_arena) => advice.push(
+            "The growth is in Python's arenas of small objects, and the stack shows only who needed a new \
+             one. `trace attach --mode sampled --pymalloc` names the line that keeps the objects."
+                .into(),
+        ),
         Some(KindClass::Mapping) => advice.push(
             "The growth is in direct mappings. If an allocator made them, the stack shows only who \
              needed a new chunk; `--mode pages` shows who fills them."

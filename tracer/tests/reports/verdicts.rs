@@ -112,6 +112,25 @@ fn a_leak_that_is_spread_over_many_stacks_is_summed() {
 }
 
 #[test]
+fn a_line_that_leaks_through_many_native_stacks_is_summed() {
+    let mut job = Job::new();
+    job.run(200, |job, tick| {
+        let site = job.site(&["keep@/w/app.py:5", &format!("constructor{tick}")]);
+        job.malloc(site, 10 * KIB);
+    });
+    assert_eq!(assert_leaks(&job, 200 * KIB)["place"], "keep (app.py:5)");
+}
+
+#[test]
+fn a_few_small_objects_are_a_leak_where_they_were_asked_for() {
+    let mut job = Job::new();
+    job.add_kind("pymalloc", KindClass::Carved, None);
+    let site = job.site(&["keep@/w/app.py:5"]);
+    job.run(120, |job, _| _ = job.malloc(site, 72));
+    assert_leaks(&job, 72 * 20);
+}
+
+#[test]
 fn warm_up_and_caches_that_level_off_are_no_leaks() {
     let filling = |until| {
         working(100, move |job, site, tick, _| _ = (tick < until).then(|| job.malloc(site, MIB)))

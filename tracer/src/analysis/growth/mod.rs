@@ -1,7 +1,7 @@
 //! Which stacks keep growing, and why the other large ones are no leak.
 //!
 //! Each stack is judged within one process. Growth that is spread too thinly for that is looked
-//! for again by innermost function, and then in all that is left of the process.
+//! for again by Python or Java line, by innermost function, and then in all that is left of the process.
 
 pub mod activity;
 mod history;
@@ -21,7 +21,9 @@ use self::trend::Trend;
 use super::ops::OpId;
 use super::paths::PathId;
 use super::scope::Scope;
-use crate::model::{Amount, KindClass, KindId, Launch, Nanos, PAGE_FAULT, ProcessId, SECOND};
+use crate::model::{
+    Amount, KindClass, KindId, Language, Launch, Nanos, PAGE_FAULT, ProcessId, SECOND,
+};
 
 /// The course of one stack's memory.
 #[derive(Clone, Debug)]
@@ -32,6 +34,8 @@ pub struct Finding {
     pub kind: KindId,
     /// Its memory is pages that it took the fault for, rather than blocks that it allocated.
     pub by_first_touch: bool,
+    /// Its memory is mappings that Python makes for its small objects.
+    pub is_arena: bool,
     /// Above one if it is the sum of many stacks, of which `path` holds most.
     pub stacks: usize,
     /// With the bytes that each gained, most first.
@@ -53,7 +57,7 @@ pub struct Finding {
 
 #[derive(Default)]
 pub struct Growth {
-    /// Fastest first.
+    /// Fastest first, but Python's arenas after its objects.
     pub suspects: Vec<Finding>,
     /// Large stacks that are no leak: growing backlogs first, then by size.
     pub others: Vec<Finding>,
@@ -102,12 +106,31 @@ impl Growth {
             2 * SECOND,
             &mut suspects,
         );
+        let line = |site| {
+            scope
+                .paths
+                .frames(path(site))
+                .find(|id| scope.recording.frames[id.index()].is_managed())
+        };
+        let (managed, mut rest): (Vec<usize>, Vec<usize>) =
+            rest.into_iter().partition(|&site| line(site).is_some());
+        rest.extend(judge.add_clear_leaks(
+            judge.group(&managed, |site| (line(site), op(site))),
+            2,
+            2 * SECOND,
+            &mut suspects,
+        ));
         let leaf = |site| (scope.paths.split(path(site)).map(|(_, frame)| frame), op(site));
         let rest = judge.add_clear_leaks(judge.group(&rest, leaf), 2, 2 * SECOND, &mut suspects);
         judge.add_clear_leaks(judge.group(&rest, |_| ()), 2, 20 * SECOND, &mut suspects);
 
         let mut suspects = across_processes(suspects);
         suspects.sort_by(|a, b| b.trend.per_second.total_cmp(&a.trend.per_second));
+        // The objects in the arenas say more than the arenas do.
+        if suspects.iter().any(|found| scope.recording.kind(found.kind).class == KindClass::Carved)
+        {
+            suspects.sort_by_key(|found| found.is_arena);
+        }
         others.retain(|other| !suspects.iter().take(100).any(|s| s.path == other.path));
         let size =
             |f: &Finding| if f.shape == Shape::Released { f.peak_bytes / 4 } else { f.peak_bytes };
@@ -177,15 +200,16 @@ impl Judge<'_> {
     fn judge(&self, sites: &[usize]) -> Option<Finding> {
         let Self { scope, activities, rows, .. } = self;
         let (recording, steps) = (scope.recording, &activities.steps);
-        if sites.iter().fold(0, |sum, &site| rows.allocated[site].saturating_add(sum))
-            < LEAST_GROWTH
-        {
+        // Those who count small objects expect small sums, and a job that is slowed by it makes few.
+        let is_carved = scope.kind_of(*sites.first()?)?.class == KindClass::Carved;
+        let least = if is_carved { LEAST_GROWTH / 8 } else { LEAST_GROWTH };
+        if sites.iter().fold(0, |sum, &site| rows.allocated[site].saturating_add(sum)) < least {
             return None;
         }
         let main = *sites.iter().max_by_key(|&&site| ((self.live)(site), rows.allocated[site]))?;
         let process = recording.process(scope.process_of(main));
         let activity = activities.of(process.id);
-        let history = History::new(rows, sites, steps, activity, LEAST_GROWTH)?;
+        let history = History::new(rows, sites, steps, activity, least)?;
         let mut threads: Vec<_> = sites.iter().map(|&site| recording.sites[site].thread).collect();
         threads.sort_unstable();
         threads.dedup();
@@ -195,6 +219,7 @@ impl Judge<'_> {
             steps,
             process: activity,
             clock: &activities.clock(process.id, &threads),
+            least_growth: least,
             sample_bytes: recording.kind(kind).sample_bytes.unwrap_or(0),
             start_up: self.is_start_up(main),
             seen_from_start: process.started > scope.start()
@@ -224,6 +249,11 @@ impl Judge<'_> {
             op: scope.ops.of_site(main),
             kind,
             by_first_touch: recording.sites[main].via.as_deref() == Some(PAGE_FAULT),
+            is_arena: recording.kind(kind).class == KindClass::Mapping
+                && recording
+                    .stack(recording.sites[main].stack)
+                    .next()
+                    .is_some_and(|frame| frame.language == Language::Interpreter),
             stacks: paths.len(),
             processes: vec![(process.id, trend.gained)],
             trend,

@@ -61,6 +61,8 @@ pub struct Case<'a> {
     pub process: &'a Activity,
     /// For each step, how long the process was at work.
     pub clock: &'a [Nanos],
+    /// What is worth a word, if it came in many steps.
+    pub least_growth: u64,
     pub sample_bytes: u64,
     /// The stack loads code or starts a runtime.
     pub start_up: bool,
@@ -91,7 +93,8 @@ impl Case<'_> {
     }
 
     fn is_sizeable(&self, trend: &Trend) -> bool {
-        let least = if trend.rises >= 2 * MIN_RISES { LEAST_GROWTH } else { LEAST_BRIEF_GROWTH };
+        let least =
+            if trend.rises >= 2 * MIN_RISES { self.least_growth } else { LEAST_BRIEF_GROWTH };
         trend.gained_late >= least.max(self.sample_bytes.saturating_mul(LEAST_SAMPLES)) / 3 * 2
     }
 

@@ -36,7 +36,7 @@ impl Collector {
             .map_or("", |_| ", or the last tensor or other aligned block on it");
         let text = format!(
             "Pages mode blames the code that first touched a page{aligned}. Where blocks take each other's place, that may \
-             not be the one that stays: confirm it with a short run of --mode exact, adding --pymalloc for Python."
+             not be the one that stays: confirm it with a short run of --mode exact, or for Python of --mode sampled --pymalloc."
         );
         self.shared.catalog.note(Severity::Info, text);
         self.faults = Some(sampler);

@@ -18,6 +18,11 @@ pub enum Shape {
     Map,
     Unmap,
     Remap,
+    /// The functions of pymalloc, which take a context first.
+    SmallMalloc,
+    SmallCalloc,
+    SmallRealloc,
+    SmallFree,
 }
 
 pub struct Hook {
@@ -46,7 +51,16 @@ const fn delete(symbol: &'static str) -> Hook {
     Hook { name: "operator delete", ..own(symbol, Shape::Free) }
 }
 
-pub const HOOK_COUNT: usize = 54;
+/// No symbol has a space: these are reached through CPython's tables.
+const fn small(name: &'static str, shape: Shape) -> Hook {
+    Hook { name, ..standard("in a table", shape) }
+}
+
+pub const HOOK_COUNT: usize = 58;
+/// From here are pymalloc's hooks, in the order of its tables.
+pub const FIRST_SMALL: usize = HOOK_COUNT - 4;
+/// pymalloc passes larger requests, and empty ones, on to `malloc`.
+pub const LARGEST_SMALL: u64 = 512;
 
 /// What frees comes first, and is put in place first.
 pub const HOOKS: [Hook; HOOK_COUNT] = [
@@ -104,6 +118,10 @@ pub const HOOKS: [Hook; HOOK_COUNT] = [
     new("_ZnamSt11align_val_t", "_ZnamSt11align_val_tRKSt9nothrow_t", true),
     new("_ZnwmSt11align_val_tRKSt9nothrow_t", "_ZnwmSt11align_val_tRKSt9nothrow_t", true),
     new("_ZnamSt11align_val_tRKSt9nothrow_t", "_ZnamSt11align_val_tRKSt9nothrow_t", true),
+    small("PyObject_Malloc", Shape::SmallMalloc),
+    small("PyObject_Calloc", Shape::SmallCalloc),
+    small("PyObject_Realloc", Shape::SmallRealloc),
+    small("PyObject_Free", Shape::SmallFree),
 ];
 
 /// The gate's variable `trace_gate_control`. `T` is a 64-bit word.

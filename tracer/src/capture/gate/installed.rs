@@ -9,11 +9,12 @@ use std::mem::offset_of;
 
 use anyhow::{Context as _, Result, ensure};
 
-use super::abi::{Control, HOOKS, Shape};
+use super::abi::{Control, FIRST_SMALL, HOOKS, Shape};
 use super::links::{Target, Targets};
 use super::{Gates, Linkages, mapping};
 use crate::capture::catalog::{Catalog, Function, Sizes};
 use crate::capture::heap::Pool;
+use crate::capture::probes::TableEntry;
 use crate::model::{Kind, KindClass, Memory};
 use crate::sys::host;
 use crate::sys::patch::Patcher;
@@ -117,9 +118,14 @@ impl Installed {
         let blocks =
             Kind { name: kind.into(), class: KindClass::Heap, sample_bytes: Some(sample_bytes) };
         let pages = Kind { name: "mmap".into(), class: KindClass::Mapping, sample_bytes: None };
+        let objects = Kind { name: "pymalloc".into(), class: KindClass::Carved, ..blocks.clone() };
         let describe = |hook: &super::abi::Hook| {
             let (kind, pool, sizes) = match hook.shape {
                 Shape::Map | Shape::Unmap | Shape::Remap => (&pages, Pool::Mappings, Sizes::Pages),
+                Shape::SmallMalloc
+                | Shape::SmallCalloc
+                | Shape::SmallRealloc
+                | Shape::SmallFree => (&objects, Pool::Blocks(0), Sizes::AsAsked),
                 _ => (&blocks, Pool::Blocks(0), Sizes::AsAsked),
             };
             catalog.add_function(Function {
@@ -157,6 +163,25 @@ impl Installed {
         // Every free is turned before any allocation, so that none is seen to be only taken.
         words.sort_unstable();
         words.into_iter().for_each(|(hook, address)| self.turn(hook, address, true));
+    }
+
+    /// Turns the entries of CPython's tables to the gate, or back. Returns whether all lead to it.
+    pub fn wrap_pymalloc(&self, entries: &[TableEntry], bias: u64, to_gate: bool) -> bool {
+        let turn = |entry: &TableEntry| {
+            let hook = FIRST_SMALL + entry.index;
+            let (slot, wrapper) = (entry.slot.wrapping_add(bias), self.entries[hook]);
+            let real = entry.function.wrapping_add(bias);
+            if !to_gate {
+                self.memory.swap(slot, wrapper, real);
+            } else if self.memory.u64(slot) == Some(real)
+                && self.set(offset_of!(Words, real) + 8 * hook, real).is_ok()
+            {
+                self.memory.swap(slot, real, wrapper);
+            }
+            !to_gate || self.memory.u64(slot) == Some(wrapper)
+        };
+        // No allocation is turned unless every free is.
+        entries.iter().all(turn) && to_gate
     }
 
     /// An allocator that called itself through the gate would have its blocks counted twice.

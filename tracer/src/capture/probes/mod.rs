@@ -11,4 +11,4 @@ mod spans;
 pub use attached::Attached;
 pub use declared::{DeclaredAllocator, OpMarker};
 pub use plan::{Inspector, Plan, Wanted};
-pub use pymalloc::{Detour, Pymalloc};
+pub use pymalloc::{Pymalloc, TableEntry};

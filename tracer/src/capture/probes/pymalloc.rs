@@ -17,51 +17,66 @@ const LONGEST_NOP: u64 = 15;
 
 /// An entry of a table, by ELF addresses.
 #[derive(Clone, Copy, Debug)]
-pub struct Detour {
+pub struct TableEntry {
+    /// Its place in its table.
+    pub index: usize,
     pub slot: u64,
     pub function: u64,
-    pub nop: u64,
+    /// Where the function can be entered by way of a `nop`.
+    pub nop: Option<u64>,
 }
 
-pub enum Pymalloc {
-    /// Every call passes through its functions once these, if any, are made.
-    Reachable(Vec<Detour>),
-    Inlined,
+#[derive(Default)]
+pub struct Pymalloc {
+    /// Those of both tables, with what frees first. Empty if the tables were not found.
+    pub entries: Vec<TableEntry>,
+    /// Calls pass through its functions only once the entries point elsewhere.
+    pub inlined: bool,
+}
+
+impl Pymalloc {
+    /// Whether probes on its functions can see every call.
+    pub fn can_be_probed(&self) -> bool {
+        !self.entries.is_empty()
+            && (!self.inlined || self.entries.iter().all(|it| it.nop.is_some()))
+    }
 }
 
 /// Adds pymalloc's functions to `symbols`, stripped or not, if probes on them can see every call.
 /// Otherwise it takes them out, since a block whose free goes unseen would look like a leak.
 pub fn find(binary: &Binary, symbols: &mut Symbols) -> Option<Pymalloc> {
     let readers = [*symbols.get(READERS[0])?, *symbols.get(READERS[1])?];
-    let found = detours(binary, readers);
+    let (functions, pymalloc) = read_tables(binary, readers).unwrap_or_default();
     symbols.retain(|name, _| !FUNCTIONS.iter().any(|function| name.starts_with(function)));
-    let Some((functions, detours)) = found else { return Some(Pymalloc::Inlined) };
-    symbols.extend(FUNCTIONS.map(String::from).into_iter().zip(functions));
-    Some(Pymalloc::Reachable(detours))
+    if pymalloc.can_be_probed() {
+        symbols.extend(FUNCTIONS.map(String::from).into_iter().zip(functions));
+    }
+    Some(pymalloc)
 }
 
-fn detours(binary: &Binary, readers: [Symbol; 2]) -> Option<(Vec<Symbol>, Vec<Detour>)> {
+fn read_tables(binary: &Binary, readers: [Symbol; 2]) -> Option<(Vec<Symbol>, Pymalloc)> {
     let tables = [table(binary, readers[0])?, table(binary, readers[1])?];
-    let slots = |table: u64| (table..).step_by(8).take(FUNCTIONS.len());
-    let functions: Vec<Symbol> =
-        slots(tables[0]).map(|slot| function_in(binary, slot)).collect::<Option<_>>()?;
-    if tables[0] == tables[1] || function_in(binary, tables[1])? != functions[0] {
-        return None;
-    }
+    let slot = |table: u64, index: usize| table.wrapping_add(8 * index as u64);
+    let functions = (0..FUNCTIONS.len()).map(|index| function_in(binary, slot(tables[0], index)));
+    let functions: Vec<Symbol> = functions.collect::<Option<_>>()?;
     let names_malloc = |it: Instruction| {
         it.memory_displacement64() == functions[0].address
             || it.try_immediate(1).is_ok_and(|value| value == functions[0].address)
     };
     let inlined = readers.iter().flat_map(|it| binary.instructions(&it.range())).any(names_malloc);
-    let detour = |slot: u64| {
-        let function = function_in(binary, slot)?.address;
-        let nop = nop_before(binary, function)?;
+    let entry = |(index, table): (usize, u64)| {
+        let (slot, function) = (slot(table, index), functions[index]);
         // A running thread must see the old address or the new, never a mixture.
-        slot.is_multiple_of(8).then_some(Detour { slot, function, nop })
+        (slot.is_multiple_of(8) && function_in(binary, slot)? == function).then(|| TableEntry {
+            index,
+            slot,
+            function: function.address,
+            nop: nop_before(binary, function.address),
+        })
     };
-    let detours = tables.into_iter().filter(|_| inlined).flat_map(slots).map(detour);
-    let detours = detours.collect::<Option<_>>()?;
-    Some((functions, detours))
+    let places = (0..FUNCTIONS.len()).rev().flat_map(|index| tables.map(|table| (index, table)));
+    let entries = places.map(entry).collect::<Option<_>>().filter(|_| tables[0] != tables[1])?;
+    Some((functions, Pymalloc { entries, inlined }))
 }
 
 /// The first slot that `reader` reads a function from.

@@ -58,6 +58,7 @@ impl Tracee {
             reach = if shared.catalog.now == 0 { Reach::Variables } else { Reach::Tables };
         }
         gate.redirect(&self.code.space, &mut gates.linkages, reach);
+        self.keep_detours(shared);
         self.describe_unseen(shared);
         Ok(())
     }
@@ -100,6 +101,7 @@ impl Tracee {
             return self.tell_of_missing_gate(shared);
         }
         self.check_gate(shared);
+        self.set_detours(shared, false);
         self.scan(shared, Scan::Add);
         if let (Gate::Installed(gate), Some(gates)) = (&mut self.gate, &mut shared.gates) {
             gate.close(&self.code.space, &mut gates.linkages);
@@ -194,9 +196,12 @@ impl Tracee {
     }
 }
 
-/// The C library's, which another allocator has replaced, is not one.
+/// The C library's, which another allocator has replaced, is not one. Nor is the mimalloc that
+/// CPython carries, and uses only in free-threaded builds.
 fn private_allocator(plan: &Plan) -> Option<&str> {
-    let named = plan.kinds.iter().find(|kind| kind.ends_with("malloc") && *kind != "pymalloc");
+    let idle =
+        |kind: &str| kind == "pymalloc" || kind == "mimalloc" && matches!(plan.python, Some(Ok(_)));
+    let named = plan.kinds.iter().find(|kind| kind.ends_with("malloc") && !idle(kind));
     let named = named.filter(|_| plan.has_heap && !plan.kinds.contains("mmap"));
     named.map(String::as_str).or(plan.hidden_allocator)
 }

@@ -187,7 +187,7 @@ fn finding(findings: &Findings, found: &Finding) -> Value {
         "kind": kind.name,
         "place": place(scope, found.path, found.op),
         "pattern": found.shape.name(),
-        "evidence": evidence(found),
+        "evidence": evidence(scope, found),
         "bytes_per_second": found.trend.per_second,
         "growth_bytes": found.trend.gained,
         "standard_error_bytes": kind.sample_bytes.and(findings.quality.error_of(found.held.bytes)),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::memory::{more, stack_rows};
+use super::memory::{more, sized, stack_rows};
 use super::page::Page;
 use crate::analysis::Scope;
 use crate::analysis::incident::{HeapThen, recent_ops, thread_op};
@@ -175,8 +175,7 @@ fn block(page: &mut Page, scope: &Scope, title: &str, block: &Block, depth: usiz
 fn heap(page: &mut Page, scope: &Scope, incident: &Incident) {
     let quality = Quality::new(scope);
     if let Some(heap) = HeapThen::new(scope, incident) {
-        let blocks = plural(heap.total.count, "block");
-        page.heading(format!("Live memory then: {} in {blocks}", bytes(heap.total.bytes)));
+        page.heading(format!("Live memory then: {}", sized(scope, heap.total)));
         quality
             .estimate_note(heap.total.bytes)
             .into_iter()

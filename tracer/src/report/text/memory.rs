@@ -6,7 +6,7 @@ use crate::analysis::names::process_label;
 use crate::analysis::ops::OpId;
 use crate::analysis::window::windows;
 use crate::analysis::{Findings, Scope};
-use crate::model::{Amount, Ending, Process};
+use crate::model::{Amount, Ending, KindClass, Mode, Process};
 use crate::report::units::{bytes, count, duration, percent, plural, signed_bytes};
 use crate::report::wording::place;
 
@@ -23,8 +23,14 @@ fn cells(totals: &Totals) -> Vec<String> {
     ]
 }
 
-fn sized(amount: Amount) -> String {
-    format!("{} in {}", bytes(amount.bytes), plural(amount.count, "block"))
+/// Such as `2.0 KiB in 3 blocks`.
+pub fn sized(scope: &Scope, amount: Amount) -> String {
+    let class = if scope.recording.mode() == Mode::Pages {
+        KindClass::AnonymousPages
+    } else {
+        KindClass::Heap
+    };
+    format!("{} in {}", bytes(amount.bytes), plural(amount.count, class.unit()))
 }
 
 pub fn totals(page: &mut Page, findings: &Findings) {
@@ -35,10 +41,17 @@ pub fn totals(page: &mut Page, findings: &Findings) {
     let estimated = if findings.quality.sample_bytes.is_some() { " (estimated)" } else { "" };
     page.heading(format!(
         "Memory{estimated}: {} live, {} at the peak",
-        sized(total.live),
+        sized(findings.scope, total.live),
         bytes(total.peak.bytes)
     ));
-    page.line(2, format!("{} allocated, {} freed", sized(total.allocated), sized(total.freed)));
+    page.line(
+        2,
+        format!(
+            "{} allocated, {} freed",
+            sized(findings.scope, total.allocated),
+            sized(findings.scope, total.freed)
+        ),
+    );
 }
 
 pub fn kinds(page: &mut Page, findings: &Findings) {
@@ -140,7 +153,7 @@ pub fn stack_rows(page: &mut Page, scope: &Scope, rows: &[StackRow], top: usize,
         let (via, op) = (via.unwrap_or_default(), op.unwrap_or_default());
         page.line(
             2,
-            format!("{} ({}){via}{op}", sized(row.amount), percent(row.amount.bytes, all)),
+            format!("{} ({}){via}{op}", sized(scope, row.amount), percent(row.amount.bytes, all)),
         );
         page.stack(6, &scope.frames(row.path).collect::<Vec<_>>(), depth);
     }

@@ -70,7 +70,7 @@ fn suspect(page: &mut Page, findings: &Findings, found: &Finding, number: usize,
             place(scope, found.path, found.op)
         ),
     );
-    page.paragraph(5, evidence(found));
+    page.paragraph(5, evidence(findings.scope, found));
     if recording.processes.len() > 1 {
         let name =
             |&(id, gained)| format!("{} +{}", process_label(recording.process(id)), bytes(gained));
@@ -94,7 +94,7 @@ pub fn cleared(page: &mut Page, findings: &Findings, top: usize) {
             2,
             format!("{:>10}  {:24}  {place}", bytes(found.held.bytes), sparkline(&found.outline)),
         );
-        page.paragraph(14, evidence(found));
+        page.paragraph(14, evidence(findings.scope, found));
     }
 }
 
