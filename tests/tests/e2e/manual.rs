@@ -7,11 +7,19 @@ use std::process::Command;
 
 use tracer_tests::*;
 
-/// Commands of other tools, which other tests or `cargo xtask` run, or that need a cluster.
-const ELSEWHERE: [&str; 4] = ["cargo ", "pip install", "curl ", "kubectl "];
+/// Commands of other tools, which other tests or `cargo xtask` run.
+const ELSEWHERE: [&str; 3] = ["cargo ", "pip install", "curl "];
+
+/// The pod's first process is our job, and its files are in the test's folder.
+const KUBECTL: &str = r#"case $1 in
+    exec) while [ "$1" != -- ]; do shift; done; shift
+          exec $(echo "$@" | sed "s/ 1 / $JOB /; s|/tmp/||");;
+    cp) cp "${4##*/}" "$5";;
+esac"#;
 
 /// Stand-ins for what the examples take for granted. Each one that finds a process finds ours.
-const PROGRAMS: [(&str, &str); 10] = [
+const PROGRAMS: [(&str, &str); 11] = [
+    ("kubectl", KUBECTL),
     ("sudo", "[ \"$1\" = -E ] && shift; exec \"$@\""),
     ("srun", "while [ \"$1\" != sh ]; do shift; done; exec \"$@\""),
     ("docker", "echo $JOB"),
@@ -69,7 +77,7 @@ fn run(line: &str, recording: &Path) {
         fs::set_permissions(folder.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
     }
     fs::write(folder.path().join("caches.supp"), "leak:cache\n").unwrap();
-    if !line.contains("sudo") {
+    if !line.contains("sudo") && !line.contains("attach") {
         for name in ["job", "train", "test", "old", "new", "node1", "node2", "rank-0"] {
             fs::copy(recording, folder.path().join(format!("{name}.trace"))).unwrap();
         }

@@ -1,6 +1,7 @@
 //! Everything downstream of a recording, driven by made-up jobs with known answers.
 
 mod consumers;
+mod golden;
 mod incidents;
 mod job;
 mod live;
