@@ -131,6 +131,19 @@ fn a_few_small_objects_are_a_leak_where_they_were_asked_for() {
 }
 
 #[test]
+fn python_s_arenas_point_to_the_flag_and_rank_after_their_objects() {
+    let mut job = Job::new();
+    job.add_kind("mmap", KindClass::Mapping, None);
+    let arena = job.site(&["reply@/w/app.py:9", "new_arena@/usr/bin/python3.11"]);
+    job.run(40, |job, _| _ = job.malloc(arena, MIB));
+    assert_has(&job.json()["verdict"]["advice"].to_string(), &["--mode sampled --pymalloc"]);
+    job.add_kind("pymalloc", KindClass::Carved, None);
+    let objects = job.site(&["keep@/w/app.py:5"]);
+    job.run(40, |job, _| _ = (job.malloc(arena, MIB), job.malloc(objects, MIB / 2)));
+    assert_eq!(job.json()["suspects"][0]["place"], "keep (app.py:5)");
+}
+
+#[test]
 fn warm_up_and_caches_that_level_off_are_no_leaks() {
     let filling = |until| {
         working(100, move |job, site, tick, _| _ = (tick < until).then(|| job.malloc(site, MIB)))

@@ -45,6 +45,10 @@ pub const TOOLS: &[Tool] = &[
     Tool { name: "pages", runner: Runner::Trace(&["--mode", "pages"]) },
     Tool { name: "auto", runner: Runner::Trace(&["--mode", "auto"]) },
     Tool { name: "sampled", runner: Runner::Trace(&["--mode", "sampled"]) },
+    Tool {
+        name: "sampled-pymalloc",
+        runner: Runner::TraceOnPython(&["--mode", "sampled", "--pymalloc"]),
+    },
     Tool { name: "off", runner: Runner::Trace(&["--mode", "off"]) },
     Tool { name: "cpu", runner: Runner::Trace(&["--mode", "off", "--cpu"]) },
     Tool { name: "wall", runner: Runner::Trace(&["--mode", "off", "--wall"]) },

@@ -21,9 +21,10 @@ use self::trend::Trend;
 use super::ops::OpId;
 use super::paths::PathId;
 use super::scope::Scope;
-use crate::model::{
-    Amount, KindClass, KindId, Language, Launch, Nanos, PAGE_FAULT, ProcessId, SECOND,
-};
+use crate::model::{Amount, KindClass, KindId, Launch, Nanos, PAGE_FAULT, ProcessId, SECOND};
+
+/// Up to CPython 3.9, and since.
+const ARENA_BYTES: [u64; 2] = [256 << 10, 1 << 20];
 
 /// The course of one stack's memory.
 #[derive(Clone, Debug)]
@@ -193,6 +194,15 @@ impl Judge<'_> {
         rest
     }
 
+    fn maps_arenas(&self, site: usize, held: Amount) -> bool {
+        let recording = self.scope.recording;
+        let caller = recording.stack(recording.sites[site].stack).next();
+        let binary = caller.and_then(|frame| frame.module_name()).unwrap_or_default();
+        self.scope.kind_of(site).is_some_and(|kind| kind.class == KindClass::Mapping)
+            && binary.trim_start_matches("lib").starts_with("python")
+            && held.bytes.checked_div(held.count).is_some_and(|size| ARENA_BYTES.contains(&size))
+    }
+
     fn is_start_up(&self, site: usize) -> bool {
         self.scope.ops.context(&self.scope.recording.sites[site]).start_up
     }
@@ -249,11 +259,7 @@ impl Judge<'_> {
             op: scope.ops.of_site(main),
             kind,
             by_first_touch: recording.sites[main].via.as_deref() == Some(PAGE_FAULT),
-            is_arena: recording.kind(kind).class == KindClass::Mapping
-                && recording
-                    .stack(recording.sites[main].stack)
-                    .next()
-                    .is_some_and(|frame| frame.language == Language::Interpreter),
+            is_arena: self.maps_arenas(main, held),
             stacks: paths.len(),
             processes: vec![(process.id, trend.gained)],
             trend,
