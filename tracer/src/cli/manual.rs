@@ -4,9 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::CommandFactory;
 
-use super::Cli;
+use super::command;
 use super::reading::write_to;
 
 #[derive(clap::Args)]
@@ -26,14 +25,14 @@ pub struct Man {
 
 pub fn completions(args: Completions) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "trace", &mut script);
+    clap_complete::generate(args.shell, &mut command(), "trace", &mut script);
     write_to(None, |out| out.write_all(&script))?;
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn man(Man { folder }: Man) -> anyhow::Result<ExitCode> {
     std::fs::create_dir_all(&folder)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+        .and_then(|()| clap_mangen::generate_to(command(), &folder))
         .with_context(|| format!("cannot write manual pages to {}", folder.display()))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -22,7 +22,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::model::printable;
 
@@ -68,6 +68,11 @@ enum Command {
     Diff(diff::Args),
     /// Watch ops and stacks by size and growth, live or in a recording
     Top(top::Args),
+}
+
+/// The commands and their flags.
+pub fn command() -> clap::Command {
+    Cli::command()
 }
 
 /// Runs the command that the process's arguments name.

@@ -1,7 +1,5 @@
 //! The file format: its samples, and what becomes of files that are cut or damaged.
 
-use std::path::Path;
-
 use proptest::prelude::*;
 use tracer::model::{Amount, Cause, Record, Recording};
 use tracer::recording::{self, Damage, Writer};
@@ -16,18 +14,6 @@ fn allocated(recording: &Recording) -> Amount {
         .iter()
         .flat_map(|tick| &tick.allocated)
         .fold(Amount::ZERO, |sum, row| sum + row.amount)
-}
-
-/// The sample's chunks, decompressed.
-fn chunks() -> Vec<Vec<u8>> {
-    let mut rest = &VERSION_1[12..];
-    std::iter::from_fn(|| {
-        let (length, after) = rest.split_first_chunk()?;
-        let (packed, after) = after.split_at(u32::from_le_bytes(*length) as usize);
-        rest = after;
-        Some(zstd::decode_all(packed).unwrap())
-    })
-    .collect()
 }
 
 #[test]
@@ -95,26 +81,6 @@ proptest! {
         file[at] ^= flip;
         if let Ok(part) = recording::read(file.as_slice()) {
             prop_assert!(recording::read(VERSION_1).unwrap().ticks.starts_with(&part.ticks));
-        }
-    }
-
-    /// Damage with a good checksum, as only a hostile file has.
-    #[test]
-    fn any_records_give_a_report(changes in prop::collection::vec((any::<prop::sample::Index>(), any::<prop::sample::Index>(), 0u8..128), 1..4)) {
-        let mut chunks = chunks();
-        for (chunk, at, byte) in changes {
-            let chunk: &mut Vec<u8> = chunk.get_mut(&mut chunks);
-            *at.get_mut(chunk) = byte;
-        }
-        let mut file = VERSION_1[..12].to_vec();
-        for packed in chunks.iter().map(|chunk| zstd::encode_all(chunk.as_slice(), 1).unwrap()) {
-            file.extend((packed.len() as u32).to_le_bytes().into_iter().chain(packed));
-        }
-        if let Ok(recording) = recording::read(file.as_slice()) {
-            prop_assert!(tracer::report::summary(&recording, Path::new("job.trace")).contains("job.trace"));
-            for incident in &recording.incidents {
-                prop_assert!(!tracer::report::incident_text(&recording, incident).contains('\x1b'));
-            }
         }
     }
 }

@@ -1,12 +1,11 @@
 //! Whatever a user types for a flag or in a file is taken or refused, and never panics.
 
 use proptest::prelude::*;
-use tracer::analysis::suppressions::Suppressions;
 use tracer::capture::{DeclaredAllocator, OpMarker};
 use tracer::cli::values::{parse_duration, parse_size};
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), failure_persistence: None, cases: 2000, ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded(2000))]
 
     #[test]
     fn a_refusal_says_what_to_give(text in "([0-9]{1,22}|[-.e :,=*]|[a-zA-Zµ€]{1,2}|inf|arg|alloc=|size=|free=|::){0,7}") {
@@ -24,8 +23,7 @@ proptest! {
 
     #[test]
     fn suppressions_are_taken_or_refused_with_a_reason(text in "(leak:|[#*^$:\r\n\u{feff} ]|\\PC{1,3}){0,12}", bytes: Vec<u8>) {
-        for file in [text.as_bytes(), &bytes] {
-            prop_assert!(Suppressions::default().add(file).err().is_none_or(|error| !error.to_string().is_empty()));
-        }
+        crate::drivers::values::suppressions(text.as_bytes());
+        crate::drivers::values::suppressions(&bytes);
     }
 }
