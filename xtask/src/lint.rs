@@ -8,7 +8,7 @@ use crate::cache::environment_dir;
 use crate::embedded::EMBEDDED;
 use crate::process::{Run, cargo, command, root};
 use crate::setup::{self, Part};
-use crate::{ebpf, gate, layout};
+use crate::{ebpf, fuzz, gate, layout};
 
 type Check = fn() -> Result<()>;
 
@@ -21,6 +21,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("clippy", clippy),
     ("kernel-clippy", ebpf::clippy),
     ("gate-clippy", gate::clippy),
+    ("fuzz-clippy", fuzz::clippy),
 ];
 
 #[derive(clap::Args)]
@@ -48,6 +49,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn rustfmt() -> Result<()> {
     cargo().args(["fmt", "--all", "--check"]).run()?;
+    fuzz::rustfmt()?;
     EMBEDDED.iter().filter(|built| built.has_sources(root())).try_for_each(|built| {
         cargo().current_dir(root().join(built.package)).args(["fmt", "--check"]).run()
     })

@@ -8,6 +8,7 @@ mod dist;
 mod ebpf;
 #[path = "../../tracer/embedded.rs"]
 mod embedded;
+mod fuzz;
 mod gate;
 mod layout;
 mod lint;
@@ -29,6 +30,8 @@ enum Task {
     Test(test::Options),
     /// Check formatting, lints, types and the direction of imports
     Lint(lint::Options),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Options),
     /// Trace a small leaking program, and leave its report and flamegraph
     Demo,
     /// Measure what tracing costs, beside other tools
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         Task::Setup(options) => setup::run(&options),
         Task::Test(options) => test::run(&options),
         Task::Lint(options) => lint::run(&options),
+        Task::Fuzz(options) => fuzz::run(&options),
         Task::Demo => demo::run(),
         Task::Bench(options) => bench::run(&options),
         Task::Dist(options) => dist::run(&options),
