@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::Binary;
 use crate::sys::files::Root;
 
-const DEBUG_FOLDER: &str = "/usr/lib/debug";
+pub(super) const DEBUG_FOLDER: &str = "/usr/lib/debug";
 
 impl Binary {
     /// Whether more than its exported functions have names.

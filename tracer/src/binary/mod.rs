@@ -9,6 +9,7 @@ mod elf;
 mod exits;
 mod prologue;
 mod symbolizer;
+mod vetting;
 
 pub use dynamic::{Export, Import};
 pub use elf::{Binary, Symbol, Symbols, TWIN};

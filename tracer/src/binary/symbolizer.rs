@@ -1,5 +1,6 @@
 //! Naming the code at an address: its function, the ones inlined there, and their lines.
 
+use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use blazesym::symbolize::{self, CodeInfo, Input, Sym};
 use rustc_hash::FxHashMap;
 
 use super::Binary;
+use super::vetting::Readable;
 use crate::model::Frame;
 use crate::sys::files::path_of;
 
@@ -16,10 +18,16 @@ use crate::sys::files::path_of;
 const CLONE_SUFFIXES: [&str; 8] =
     [" [clone ", ".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias"];
 
+/// A longer name is cut, and one that would demangle to more stays mangled.
+const MAX_NAME_BYTES: usize = 128 << 10;
+
+/// A file that has names, and how much of it may be read.
+type Vetted = (Arc<Binary>, Readable);
+
 pub struct Symbolizer {
     inner: symbolize::Symbolizer,
-    /// Each binary seen, with its debug file. They stay open: blazesym knows them by descriptor.
-    known: FxHashMap<*const Binary, (Arc<Binary>, Option<Binary>)>,
+    /// Each binary seen, after its debug file. They stay open: blazesym knows them by descriptor.
+    known: FxHashMap<*const Binary, Vec<Vetted>>,
 }
 
 impl Default for Symbolizer {
@@ -35,14 +43,17 @@ impl Default for Symbolizer {
 impl Symbolizer {
     /// The frames at an ELF address, outermost first. There is always one.
     pub fn frames(&mut self, binary: &Arc<Binary>, address: u64) -> Vec<Frame> {
-        let (_, debug) = self
-            .known
-            .entry(Arc::as_ptr(binary))
-            .or_insert_with(|| (binary.clone(), binary.debug_file()));
+        let files = self.known.entry(Arc::as_ptr(binary)).or_insert_with(|| {
+            let files = binary.debug_file().map(Arc::new).into_iter().chain([binary.clone()]);
+            files.map(|file| (file.clone(), file.readable())).collect()
+        });
         let module = Some(binary.path.to_string_lossy().into_owned());
-        let attempts =
-            debug.iter().map(|debug| (debug, true)).chain([(&**binary, true), (&**binary, false)]);
-        for (file, debug_syms) in attempts {
+        let attempts = files.iter().flat_map(|(file, readable)| {
+            let levels = [Readable::All, Readable::Symbols].into_iter();
+            levels.filter(move |level| level <= readable).map(move |level| (file, level))
+        });
+        for (file, level) in attempts {
+            let debug_syms = level == Readable::All;
             let source = Source::Elf(Elf { debug_syms, ..Elf::new(path_of(&file.file)) });
             // A malformed binary must cost its own names at most, not the recording.
             let lookup = AssertUnwindSafe(|| {
@@ -88,9 +99,32 @@ fn expand(symbol: &Sym, module: &Option<String>) -> Vec<Frame> {
 
 /// blazesym would also read a C function named `f` or `g` as the C++ type that it spells.
 fn demangled(name: &str) -> String {
-    let rust = || Some(format!("{:#}", rustc_demangle::try_demangle(name).ok()?));
-    let cpp = || cpp_demangle::Symbol::new(name).ok()?.demangle().ok();
+    let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
+    let rust = || {
+        let symbol = rustc_demangle::try_demangle(name).ok()?;
+        Bounded::written(|out| fmt::write(out, format_args!("{symbol:#}")))
+    };
+    let cpp = || {
+        let symbol = cpp_demangle::Symbol::new(name).ok()?;
+        Bounded::written(|out| symbol.structured_demangle(out, &<_>::default()))
+    };
     name.starts_with('_').then(|| rust().or_else(cpp)).flatten().unwrap_or_else(|| name.into())
+}
+
+/// A mangled name may refer back to its own parts, so that every few bytes double its length.
+struct Bounded(String);
+
+impl Bounded {
+    fn written(write: impl FnOnce(&mut Self) -> fmt::Result) -> Option<String> {
+        let mut text = Self(String::new());
+        write(&mut text).ok().map(|()| text.0)
+    }
+}
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, more: &str) -> fmt::Result {
+        (self.0.len() + more.len() <= MAX_NAME_BYTES).then(|| self.0 += more).ok_or(fmt::Error)
+    }
 }
 
 /// Without the `.` and `dir/..` that build systems leave in a path.
