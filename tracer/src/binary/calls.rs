@@ -1,7 +1,6 @@
 //! Where the calls of a function end, for timing them without touching their return addresses.
 
 use iced_x86::{FlowControl, Instruction};
-use tracer_common::unwind::Rule;
 
 use super::{Binary, Symbol};
 
@@ -21,22 +20,18 @@ impl Binary {
     /// As with [`Self::exits`], decoding and the unwind table must agree on a `ret`.
     pub fn endings(&self, function: Symbol) -> Endings {
         let parts = self.parts(function);
-        let body: Vec<Instruction> = parts
-            .iter()
-            .flat_map(|part| self.instructions(part).take_while(|it| !it.is_invalid()))
-            .collect();
-        let has_no_frame = |it: &Instruction| self.rule(it.ip()).offset == Rule::ENTRY.offset;
-        let returns =
-            body.iter().filter(|it| it.flow_control() == FlowControl::Return && has_no_frame(it));
-        let returns: Vec<u64> = returns.map(Instruction::ip).collect();
-        let leaves = |it: &Instruction| match it.flow_control() {
-            FlowControl::IndirectBranch => has_no_frame(it),
+        let returns = self.frameless(&parts, FlowControl::Return).unwrap_or_default();
+        let computed = self.frameless(&parts, FlowControl::IndirectBranch);
+        let leaves = |it: Instruction| match it.flow_control() {
             FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
                 !parts.iter().any(|part| part.contains(&it.near_branch_target()))
             }
             _ => false,
         };
-        Endings { has_tail_calls: returns.is_empty() || body.iter().any(leaves), returns }
+        let has_tail_calls = returns.is_empty()
+            || computed.is_none_or(|jumps| !jumps.is_empty())
+            || self.body(&parts).any(leaves);
+        Endings { has_tail_calls, returns }
     }
 
     /// Whether `address` follows a call, by decoding from the start of its function, and is an

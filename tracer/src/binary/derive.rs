@@ -9,7 +9,8 @@ use iced_x86::{
 };
 use tracer_common::unwind::{Base, Rule};
 
-const MAX_FUNCTION_BYTES: usize = 1 << 20;
+use super::MAX_FUNCTION_BYTES;
+
 /// The registers that a rule can count from.
 const BASES: [(Register, Base); 3] =
     [(Register::RSP, Base::Sp), (Register::RBP, Base::Bp), (Register::RBX, Base::Bx)];

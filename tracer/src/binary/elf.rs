@@ -15,6 +15,11 @@ use crate::sys::files::{self, Root};
 
 type Header = FileHeader64<LE>;
 
+/// The most that the kernel loads. Every lookup of an address goes through them.
+const MAX_SEGMENTS: usize = (64 << 10) / size_of::<ProgramHeader64<LE>>();
+/// Each segment may name the same notes again.
+const MAX_NOTES: usize = 1 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Symbol {
     pub address: u64,
@@ -51,7 +56,8 @@ impl Binary {
         let data = files::map(&file).ok()?;
         let header = *Header::parse(&*data).ok()?;
         header.endian().ok().filter(|_| header.e_machine(LE) == elf::EM_X86_64)?;
-        let segments = header.program_headers(LE, &*data).ok()?.to_vec();
+        let segments = header.program_headers(LE, &*data).ok()?;
+        let segments = segments.iter().take(MAX_SEGMENTS).copied().collect();
         Some(Self { file, path, root, data, header, segments })
     }
 
@@ -110,8 +116,9 @@ impl Binary {
     }
 
     fn load_at(&self, address: u64) -> Option<&ProgramHeader64<LE>> {
-        self.segments_of(elf::PT_LOAD)
-            .find(|load| address.wrapping_sub(load.p_vaddr(LE)) < load.p_filesz(LE))
+        self.segments_of(elf::PT_LOAD).find(|load| {
+            address.checked_sub(load.p_vaddr(LE)).is_some_and(|at| at < load.p_filesz(LE))
+        })
     }
 
     pub fn file_offset(&self, address: u64) -> Option<u64> {
@@ -154,10 +161,10 @@ impl Binary {
 
     /// The address and contents of each note of this owner and type.
     pub fn notes(&self, owner: &[u8], kind: u32) -> Vec<(u64, &[u8])> {
-        let mut found = Vec::new();
+        let (mut found, mut budget) = (Vec::new(), 0..MAX_NOTES);
         for segment in self.segments_of(elf::PT_NOTE) {
             let Ok(Some(mut notes)) = segment.notes(LE, self.data()) else { continue };
-            while let Ok(Some(note)) = notes.next() {
+            while let (Ok(Some(note)), Some(_)) = (notes.next(), budget.next()) {
                 if note.name() == owner && note.n_type(LE) == kind {
                     let offset = (note.desc().as_ptr().addr() - self.data.as_ptr().addr()) as u64;
                     let within = offset.wrapping_sub(segment.p_offset(LE));

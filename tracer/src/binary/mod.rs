@@ -15,3 +15,7 @@ pub use dynamic::{Export, Import};
 pub use elf::{Binary, Symbol, Symbols, TWIN};
 pub use prologue::{Needs, ProbeSite};
 pub use symbolizer::Symbolizer;
+
+/// No more of a function than this is decoded. Its size is the file's word, and a hole in a file
+/// costs nothing.
+const MAX_FUNCTION_BYTES: usize = 1 << 20;

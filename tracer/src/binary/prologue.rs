@@ -10,7 +10,7 @@ use iced_x86::{
 };
 use tracer_common::arch::reg;
 
-use super::{Binary, Symbol};
+use super::{Binary, MAX_FUNCTION_BYTES, Symbol};
 
 const MAX_PROLOGUE: usize = 24;
 
@@ -44,6 +44,8 @@ impl Binary {
 }
 
 fn choose(code: &[u8], address: u64, needs: Needs) -> ProbeSite {
+    // In a function too long to decode, a jump may lead back to any instruction but the first.
+    let code = if code.len() > MAX_FUNCTION_BYTES { &[] } else { code };
     let body: Vec<Instruction> =
         Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter().collect();
     let joins = |ip| body.iter().any(|other| other.near_branch_target() == ip);
