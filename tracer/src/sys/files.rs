@@ -56,8 +56,8 @@ impl Root {
 
 /// Maps a file for reading.
 pub fn map(file: &File) -> io::Result<memmap2::Mmap> {
-    // SAFETY: another process could change the file, but every reader checks what it parses, and
-    // one that the job has mapped cannot shrink without ending the job too.
+    super::truncation::read_as_zeros();
+    // SAFETY: another process could change the file, but every reader checks what it parses.
     unsafe { memmap2::Mmap::map(file) }
 }
 

@@ -12,5 +12,6 @@ pub mod pagemap;
 pub mod patch;
 pub mod process;
 pub mod stub;
+mod truncation;
 pub mod usage;
 pub mod user;
