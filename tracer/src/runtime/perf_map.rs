@@ -6,13 +6,16 @@ use std::ops::Range;
 
 /// Longer lines are passed over.
 const MAX_LINE_BYTES: usize = 4096;
-/// Beyond this the lowest addresses lose their names.
+/// Beyond either of these the lowest addresses lose their names.
 const MAX_ENTRIES: usize = 1 << 20;
+const MAX_NAME_BYTES: usize = 128 << 20;
 
 #[derive(Default)]
 pub struct PerfMap {
     /// By start: the end and the name. No two overlap.
     entries: BTreeMap<u64, (u64, Box<str>)>,
+    /// Of all the names.
+    name_bytes: usize,
     /// The start of a line that has not ended yet.
     partial: Vec<u8>,
 }
@@ -32,15 +35,22 @@ impl PerfMap {
             while let Some((&start, &(end, _))) = self.entries.range(..range.end).next_back()
                 && end > range.start
             {
-                self.entries.remove(&start);
+                self.remove(start);
                 named(start..end);
             }
+            self.name_bytes += name.len();
             self.entries.insert(range.start, (range.end, name));
             named(range);
-            if self.entries.len() > MAX_ENTRIES {
-                self.entries.pop_first();
+            while (self.entries.len() > MAX_ENTRIES || self.name_bytes > MAX_NAME_BYTES)
+                && let Some(&lowest) = self.entries.keys().next()
+            {
+                self.remove(lowest);
             }
         }
+    }
+
+    fn remove(&mut self, start: u64) {
+        self.name_bytes -= self.entries.remove(&start).map_or(0, |(_, name)| name.len());
     }
 
     pub fn name(&self, address: u64) -> Option<&str> {
@@ -73,6 +83,16 @@ mod tests {
         assert_eq!(map.name(0x101f), Some("JS:*leak /app.js:3"));
         assert_eq!(map.name(0x2000), Some("void A.b(int)"));
         assert_eq!((map.name(0x1020), map.name(0x3000)), (None, None));
+    }
+
+    #[test]
+    fn long_names_do_not_add_up_without_end() {
+        let (mut map, name) = (PerfMap::default(), "f".repeat(4000));
+        for start in 0..40_000 {
+            map.extend(format!("{start:x} 1 {name}\n").as_bytes(), drop);
+        }
+        assert_eq!(map.entries.len(), MAX_NAME_BYTES / name.len());
+        assert!(map.name(0).is_none() && map.name(39_999).is_some());
     }
 
     proptest! {
