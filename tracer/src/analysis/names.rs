@@ -42,6 +42,9 @@ fn shorten(name: &str) -> Cow<'_, str> {
     }
     let mut short = String::new();
     let mut rest = name;
+    // Both are kept at hand, since searching at each space would take a long name for ever.
+    let mut is_operator = false;
+    let qualifiers = name.rsplit(['(', '<', ':']).next().map_or(0, str::len);
     while let Some(c) = rest.chars().next() {
         let mut taken = c.len_utf8();
         if rest.starts_with(ANONYMOUS) {
@@ -49,6 +52,7 @@ fn shorten(name: &str) -> Cow<'_, str> {
         } else if let Some(length) = operator_length(rest, &short) {
             taken = length;
             short.push_str(&rest[..length]);
+            is_operator = true;
         } else if c == '<' || c == '(' && !short.ends_with('.') {
             let Some(length) = bracketed_length(rest) else { return name.into() };
             taken = length;
@@ -63,17 +67,15 @@ fn shorten(name: &str) -> Cow<'_, str> {
             } else if rest[length..].starts_with(" const") {
                 taken += " const".len();
             }
-        } else if c == ' '
-            && !rest.starts_with(" [")
-            && !short.ends_with("[clone")
-            && !short.contains("operator")
+        } else if c == ' ' && !rest.starts_with(" [") && !short.ends_with("[clone") && !is_operator
         {
             // What came before was the return type, unless nothing but a qualifier follows.
-            if rest.contains(['(', '<', ':']) {
+            if rest.len() > qualifiers {
                 short.clear();
             }
         } else {
             short.push(c);
+            is_operator |= short.ends_with("operator");
         }
         rest = &rest[taken..];
     }
