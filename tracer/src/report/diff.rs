@@ -152,10 +152,11 @@ impl<'a> Comparison<'a> {
             let sums = stacks.entry(stack.join(";")).or_default();
             *sums = [0, 1].map(|at| sums[at].saturating_add(values[at]));
         }
-        let lines =
-            stacks.iter().map(|(stack, [before, after])| format!("{stack} {before} {after}"));
+        if self.totals()[1] == 0 {
+            stacks.clear();
+        }
         let captions =
             Captions { title: self.title(), caveats: self.caveats(), unit: self.sides[0].unit() };
-        flamegraph::draw(lines.filter(|_| self.totals()[1] > 0).collect(), &captions, out)
+        flamegraph::draw(stacks, &captions, out)
     }
 }

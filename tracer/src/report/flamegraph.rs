@@ -15,6 +15,9 @@ use crate::model::printable;
 /// Frames below this share of the whole are too thin to draw, even zoomed in a little.
 const THINNEST: u64 = 10_000;
 
+/// inferno adds values up, and multiplies their differences, with no regard for overflow.
+const MAX_SUM: u128 = 1 << 54;
+
 pub struct Captions {
     pub title: String,
     pub caveats: Vec<String>,
@@ -28,12 +31,11 @@ pub fn write(
     captions: &Captions,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let lines = stacks(scope, tree).into_iter().map(|(stack, value)| format!("{stack} {value}"));
-    draw(lines.collect(), captions, out)
+    draw(stacks(scope, tree), captions, out)
 }
 
 /// The folded stacks of a tree, with short names. A frame too thin to draw counts as its caller.
-fn stacks(scope: &Scope, tree: &Tree) -> BTreeMap<String, u64> {
+fn stacks(scope: &Scope, tree: &Tree) -> BTreeMap<String, [u64; 1]> {
     let names: Vec<String> =
         tree.entries.iter().map(|entry| name(&entry.short_label(scope))).collect();
     let mut own: Vec<u64> = tree.branches.iter().map(|branch| branch.own).collect();
@@ -46,7 +48,7 @@ fn stacks(scope: &Scope, tree: &Tree) -> BTreeMap<String, u64> {
     for (at, value) in own.into_iter().enumerate().filter(|(_, value)| *value > 0) {
         let stack: Vec<&str> =
             tree.stack(at).into_iter().map(|entry| names[entry].as_str()).collect();
-        let sum: &mut u64 = stacks.entry(stack.join(";")).or_default();
+        let [sum]: &mut [u64; 1] = stacks.entry(stack.join(";")).or_default();
         *sum = sum.saturating_add(value);
     }
     stacks
@@ -61,9 +63,9 @@ fn xml_safe(text: &str) -> String {
     printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
-/// Draws folded lines, which have two values each in a differential flamegraph.
-pub(super) fn draw(
-    mut lines: Vec<String>,
+/// Draws folded stacks, which have two values each in a differential flamegraph.
+pub(super) fn draw<const N: usize>(
+    stacks: BTreeMap<String, [u64; N]>,
     captions: &Captions,
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -78,9 +80,16 @@ pub(super) fn draw(
     if !matches!(captions.unit, "ns" | "samples") {
         options.colors = Palette::Basic(BasicPalette::Mem);
     }
-    if lines.is_empty() {
+    if stacks.is_empty() {
         return empty(&options, out);
     }
+    let sum: u128 = stacks.values().flatten().map(|&value| u128::from(value)).sum();
+    let scale = sum.div_ceil(MAX_SUM).max(1) as u64;
+    options.factor = scale as f64;
+    let line = |(stack, values): (String, [u64; N])| {
+        values.iter().fold(stack, |line, value| format!("{line} {}", value.div_ceil(scale)))
+    };
+    let mut lines: Vec<String> = stacks.into_iter().map(line).collect();
     lines.sort_unstable();
     from_lines(&mut options, lines.iter().map(String::as_str), out).map_err(io::Error::other)
 }
