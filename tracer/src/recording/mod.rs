@@ -24,6 +24,10 @@ pub const VERSION: u32 = 1;
 /// The most that a chunk may hold, before compression or after.
 const MAX_CHUNK_BYTES: usize = 256 << 20;
 
+/// The writer packs no chunk to less than this part of its size. So the reader can refuse a file
+/// of a few kilobytes that would fill any host's memory.
+const MAX_PACKING: usize = 1024;
+
 /// Whether a recording is there, which no output may replace.
 pub fn is_at(path: &Path) -> bool {
     let mut start = [0; MAGIC.len()];

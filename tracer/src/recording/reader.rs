@@ -4,8 +4,11 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use super::{MAGIC, MAX_CHUNK_BYTES, VERSION};
+use super::{MAGIC, MAX_CHUNK_BYTES, MAX_PACKING, VERSION};
 use crate::model::{Note, Record, Recording, Severity};
+
+/// What a file may unpack to beyond [`MAX_PACKING`], which the format itself does not promise.
+const SPARE_BYTES: usize = 8 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot open {}: {damage}", path.display())]
@@ -91,8 +94,9 @@ pub(super) fn for_each(mut input: impl Read, mut visit: impl FnMut(Record)) -> R
 }
 
 fn read_chunks(input: &mut impl Read, mut take: impl FnMut(Record) -> Result<(), Stop>) -> Stop {
+    let mut room = SPARE_BYTES;
     loop {
-        if let Err(stop) = read_chunk(input, &mut take) {
+        if let Err(stop) = read_chunk(input, &mut room, &mut take) {
             return stop;
         }
     }
@@ -117,8 +121,10 @@ fn read_signature(input: &mut impl Read) -> Result<(), Damage> {
     }
 }
 
+/// `room` is how much more the file has earned the right to unpack to.
 fn read_chunk(
     input: &mut impl Read,
+    room: &mut usize,
     take: &mut impl FnMut(Record) -> Result<(), Stop>,
 ) -> Result<(), Stop> {
     let damaged = |cause: &dyn std::fmt::Display| Stop::Damaged(cause.to_string());
@@ -131,9 +137,15 @@ fn read_chunk(
     if packed.len() < length {
         return Err(Stop::Cut);
     }
+    *room += length * MAX_PACKING;
+    let limit = MAX_CHUNK_BYTES.min(*room);
     let plain = zstd::Decoder::with_buffer(packed.as_slice())
-        .and_then(|mut decoder| read_up_to(&mut decoder, MAX_CHUNK_BYTES))
+        .and_then(|mut decoder| read_up_to(&mut decoder, limit + 1))
         .map_err(|error| damaged(&error))?;
+    if plain.len() > limit {
+        return Err(damaged(&"a chunk unpacks to an impossible size"));
+    }
+    *room -= plain.len();
     let mut rest = plain.as_slice();
     while !rest.is_empty() {
         take(rmp_serde::from_read(&mut rest).map_err(|error| damaged(&error))?)?;

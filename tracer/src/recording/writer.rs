@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use zstd::bulk::Compressor;
 
-use super::{MAGIC, MAX_CHUNK_BYTES, VERSION};
+use super::{MAGIC, MAX_CHUNK_BYTES, MAX_PACKING, VERSION};
 use crate::model::Record;
 
 /// A chunk ends at the first record that takes it past this size.
@@ -48,8 +48,22 @@ impl<W: Write> Writer<W> {
         if plain.len() > MAX_CHUNK_BYTES {
             return Err(io::Error::other("a record is larger than the format allows"));
         }
-        let packed = self.compressor.compress(&plain)?;
+        let mut packed = self.compressor.compress(&plain)?;
+        if packed.len() * MAX_PACKING < plain.len() {
+            packed = pack_loosely(&plain)?;
+        }
         let length = (packed.len() as u32).to_le_bytes();
         self.output.write_all(&[length.as_slice(), &packed].concat())
     }
+}
+
+/// A block of zstd takes at least four bytes, so short blocks bound the packing.
+fn pack_loosely(plain: &[u8]) -> io::Result<Vec<u8>> {
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1)?;
+    encoder.include_checksum(true)?;
+    for block in plain.chunks(4 * MAX_PACKING) {
+        encoder.write_all(block)?;
+        encoder.flush()?;
+    }
+    encoder.finish()
 }
