@@ -51,35 +51,31 @@ impl Random {
 /// As libFuzzer asks: changes the first `size` bytes of `input`, and returns their new number.
 pub fn records(input: &mut [u8], size: usize, most: usize, seed: u32) -> usize {
     let random = &mut Random(seed.into());
-    if size <= CHOICES || random.below(16) == 0 {
+    if size <= CHOICES {
         return fuzzer_mutate(input, size, most);
     }
-    if random.below(4) == 0 {
-        input[random.below(CHOICES)] = random.below(256) as u8;
-        return size.min(most);
+    for choice in &mut input[..CHOICES] {
+        *choice = [0, random.below(256) as u8].get(random.below(12)).copied().unwrap_or(*choice);
     }
-    // Only one record is decoded, since all that runs here is instrumented too.
     let (mut starts, mut rest) = (vec![CHOICES], &input[CHOICES..size]);
     while skip(&mut rest).is_some() {
         starts.push(size - rest.len());
     }
     let at = random.below(starts.len() - 1);
-    let (start, end) = (starts[at], *starts.get(at + 1).unwrap_or(&size));
+    let (start, later) = (starts[at], starts[at + random.below(starts.len() - at)]);
+    let next = *starts.get(at + 1).unwrap_or(&size);
     let mut bytes = input[..size].to_vec();
-    match (random.below(12), rmpv::decode::read_value(&mut &input[start..end])) {
-        (0, _) | (_, Err(_)) => drop(bytes.drain(start..end)),
-        (1, _) => drop(bytes.drain(start..starts[at + random.below(starts.len() - at)])),
-        (2, _) => {
-            let to = starts[at + random.below(starts.len() - at)];
-            bytes.splice(to..to, input[start..end].iter().copied());
-        }
-        (_, Ok(mut record)) => {
-            change(&mut record, random);
-            let mut changed = Vec::new();
-            rmpv::encode::write_value(&mut changed, &record).expect("a vector takes any bytes");
-            bytes.splice(start..end, changed);
-        }
-    }
+    // Mostly one record is decoded, since all that runs here is instrumented too.
+    let end = if random.below(4) == 0 { later } else { next };
+    let (least, shift) = (1 << random.below(24), random.below(64));
+    let (range, new) = match random.below(12) {
+        0 => (start..next, Vec::new()),
+        1 => (later..later, input[start..end].to_vec()),
+        2 | 3 => (start..end, rewrite(&input[start..end], |it| inflate(it, least, shift))),
+        // Records of one shape get the same change.
+        _ => (start..end, rewrite(&input[start..end], |it| change(it, &mut Random(random.0)))),
+    };
+    bytes.splice(range, new);
     let size = bytes.len().min(most);
     input[..size].copy_from_slice(&bytes[..size]);
     size
@@ -87,6 +83,28 @@ pub fn records(input: &mut [u8], size: usize, most: usize, seed: u32) -> usize {
 
 fn skip(bytes: &mut &[u8]) -> Option<()> {
     rmp_serde::from_read::<_, serde::de::IgnoredAny>(bytes).ok().map(drop)
+}
+
+fn rewrite(mut records: &[u8], change: impl Fn(&mut Value)) -> Vec<u8> {
+    let mut changed = Vec::new();
+    while let Ok(mut record) = rmpv::decode::read_value(&mut records) {
+        change(&mut record);
+        rmpv::encode::write_value(&mut changed, &record).expect("a vector takes any bytes");
+    }
+    changed
+}
+
+/// Scales every number from `least` up, which spares the ids. A sum overflows only by several.
+fn inflate(value: &mut Value, least: u64, shift: usize) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| inflate(item, least, shift)),
+        Value::Map(fields) => fields.iter_mut().for_each(|(_, item)| inflate(item, least, shift)),
+        _ => {
+            if let Some(number) = value.as_u64().filter(|&number| number >= least) {
+                *value = number.saturating_mul(1 << shift).into();
+            }
+        }
+    }
 }
 
 fn change(value: &mut Value, random: &mut Random) {

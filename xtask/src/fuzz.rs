@@ -9,13 +9,9 @@ use crate::process::{Run, cargo, root, target_dir};
 const CARGO_FUZZ: &str = "cargo-fuzz@0.13.2";
 /// The parsers are safe Rust. Without a sanitizer, stable Rust will do.
 const BUILD: [&str; 3] = ["--dev", "--sanitizer", "none"];
-/// What counts as a hang and as too much memory. Inputs that are slow get fewer turns.
-const LIBFUZZER: [&str; 4] = [
-    "-timeout=10",
-    "-rss_limit_mb=2048",
-    "-entropic_scale_per_exec_time=1",
-    "-print_final_stats=1",
-];
+/// What counts as a hang and as too much memory. The seeds stay, or smaller inputs with less in
+/// them would take their place.
+const LIBFUZZER: [&str; 3] = ["-timeout=10", "-rss_limit_mb=2048", "-keep_seed=1"];
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -6,7 +6,7 @@ use tracer::model::Record;
 use tracer_tests::{Fixture, fixture};
 
 use crate::drivers::binaries::{elf_of, open};
-use crate::drivers::recordings::{CHOICES, OUTPUTS, file_of};
+use crate::drivers::recordings::{CHOICES, OUTPUTS};
 use crate::job::{Job, KIB, MIB};
 use crate::samples;
 
@@ -19,7 +19,11 @@ pub fn plain(records: &[Record]) -> Vec<u8> {
 }
 
 pub fn framing() -> Seeds {
-    vec![VERSION_1.into(), file_of(&plain(&samples::hostile().records))]
+    // A zstd frame of one raw block and no checksum, in which a changed byte reaches MessagePack.
+    let records = plain(&samples::hostile().records);
+    let size = records.len() as u64;
+    let start = numbers(&[(size + 9, 4), (0xfd2f_b528, 4), (0x5800, 2), (size << 3 | 1, 3)]);
+    vec![VERSION_1.into(), [&VERSION_1[..12], &start, &records].concat()]
 }
 
 /// The sample's records, decompressed.

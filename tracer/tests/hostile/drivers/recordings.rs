@@ -32,10 +32,17 @@ pub fn framing(file: &[u8]) {
     let _ = recording::read(file);
 }
 
-/// The choices, then records as they are beneath the compression and the checksum.
-pub fn records(mut input: &[u8]) {
-    let [output, view, flags, selected, from, to] = take::<CHOICES>(&mut input);
-    let Ok(mut whole) = recording::read(file_of(input).as_slice()) else { return };
+/// The choices, then records as they are beneath the compression and the checksum. Returns
+/// whether all of them were valid.
+pub fn records(mut input: &[u8]) -> bool {
+    let choices = take(&mut input);
+    let Ok(recording) = recording::read(file_of(input).as_slice()) else { return false };
+    let valid = recording.notes.last().is_none_or(|note| !note.text.contains("is damaged"));
+    write_out(recording, choices);
+    valid
+}
+
+fn write_out(mut whole: Recording, [output, view, flags, selected, from, to]: [u8; CHOICES]) {
     let flag = |bit: u8| flags >> bit & 1 != 0;
     if flag(0) {
         let mut other = whole.clone();
