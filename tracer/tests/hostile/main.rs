@@ -6,6 +6,7 @@ mod drivers;
 #[path = "../reports/job.rs"]
 #[expect(dead_code, reason = "the tests of reports use the rest")]
 mod job;
+mod recordings;
 #[path = "../reports/samples.rs"]
 mod samples;
 mod seeds;
@@ -13,6 +14,8 @@ mod values;
 
 use std::fs;
 use std::path::Path;
+use std::sync::mpsc::channel;
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -23,6 +26,17 @@ use crate::seeds::Seeds;
 fn seeded(cases: u32) -> ProptestConfig {
     let rng_seed = RngSeed::Fixed(1);
     ProptestConfig { rng_seed, failure_persistence: None, cases, ..ProptestConfig::default() }
+}
+
+/// Fails if `work` panics, or still runs long after it should have ended.
+#[track_caller]
+fn ends(work: impl FnOnce() + Send + 'static) {
+    let (done, wait) = channel();
+    std::thread::spawn(move || {
+        work();
+        done.send(())
+    });
+    wait.recv_timeout(Duration::from_secs(120)).expect("the work ends");
 }
 
 /// Drives each seed as it is, and then with a few bytes changed.
@@ -93,7 +107,10 @@ fn every_fuzz_target_has_seeds() {
 
 /// A driver that gives up early would pass every other test.
 #[test]
-fn the_seeds_of_runtimes_are_read_as_far_as_names() {
+fn the_seeds_are_read_through() {
+    let frames = |file: &Vec<u8>| tracer::recording::read(file.as_slice()).unwrap().frames.len();
+    assert!(seeds::framing().iter().all(|file| frames(file) > 0));
+    assert!(seeds::records().iter().all(|seed| drivers::recordings::records(seed)));
     let name = |frame: tracer::model::Frame| frame.name().into_owned();
     let python = seeds::python().into_iter().filter_map(|seed| drivers::runtimes::python(&seed));
     assert_eq!(python.map(name).collect::<Vec<_>>(), ["leak"; 6]);
