@@ -115,5 +115,5 @@ fn the_seeds_are_read_through() {
     let python = seeds::python().into_iter().filter_map(|seed| drivers::runtimes::python(&seed));
     assert_eq!(python.map(name).collect::<Vec<_>>(), ["leak"; 6]);
     let java = seeds::hotspot().into_iter().flat_map(|seed| drivers::runtimes::hotspot(&seed));
-    assert_eq!(java.map(name).collect::<Vec<_>>(), ["A.A"; 4]);
+    assert_eq!(java.map(name).collect::<Vec<_>>(), ["A.A"; 6]);
 }

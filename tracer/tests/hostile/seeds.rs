@@ -132,11 +132,16 @@ pub fn python() -> Seeds {
         .collect()
 }
 
+/// The second code cache has a method that would end past the last address.
+pub fn hotspot() -> Seeds {
+    [0x1000, u64::MAX - 0x2f].into_iter().flat_map(hotspot_at).collect()
+}
+
 /// The memory is in the order in which it is read. With a step of zero, every offset in the
 /// tables is 1, and every size 16.
-pub fn hotspot() -> Seeds {
+fn hotspot_at(low: u64) -> Seeds {
     let words = |values: &[u64]| values.iter().flat_map(|word| word.to_le_bytes()).collect();
-    let (low, high, pc) = (0x1000, 0x9000, 0x1020);
+    let (high, pc) = (low + 0x2f, low + 0x20);
     let start = |major| {
         [
             words(&[1, 1, 1, 1]),

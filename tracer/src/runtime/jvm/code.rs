@@ -75,8 +75,8 @@ impl Jvm {
         if u32::from(header) != self.layout.nmethod_bytes {
             return Some(self.stub(memory, start, pc, rule));
         }
-        let number = (start + u64::from(fields.compile_id)) & !7;
-        let distance = (start + u64::from(fields.alive)).wrapping_sub(number) as i64 / 8;
+        let number = start.wrapping_add(fields.compile_id.into()) & !7;
+        let distance = start.wrapping_add(fields.alive.into()).wrapping_sub(number) as i64 / 8;
         let back = i32::try_from(number.wrapping_sub(pc) as i64).ok()?;
         Some(Site::Compiled {
             guard: Rule::guard(back, distance.try_into().ok()?),
@@ -115,8 +115,8 @@ impl Jvm {
         }
         let block = heap.start + (segment << layout.segment_shift);
         short(memory, block, self.fields.block_used).filter(|used| used & 0xff != 0)?;
-        let start = block + u64::from(layout.block_bytes);
+        let start = block.checked_add(layout.block_bytes.into())?;
         let size = pointer(memory, start, layout.blob_size)? as u32;
-        Some(start..start + u64::from(size)).filter(|blob| blob.contains(&pc))
+        Some(start..start.checked_add(size.into())?).filter(|blob| blob.contains(&pc))
     }
 }
