@@ -1,17 +1,22 @@
 //! Recordings that are valid, and costly out of proportion to their size.
 
-use tracer::model::{Frame, Header, Record};
+use tracer::model::{Frame, Header, Record, TimeSpent};
 use tracer::recording::{self, Damage, Writer};
 
 use crate::drivers::recordings::{CHOICES, OUTPUTS, file_of, records};
 use crate::job::{Job, MIB};
 use crate::{ends, seeds};
 
-/// A job whose stacks each leak `bytes` a tick.
+/// A job whose stacks each leak `bytes` a tick, and run for as many nanoseconds.
 fn through_every_output(stacks: &[&[&str]], bytes: u64) {
-    let mut job = Job::new();
+    let mut job = Job::with(Header { cpu: true, wall: true, ..Header::default() });
     let sites: Vec<_> = stacks.iter().map(|frames| job.site(frames)).collect();
-    job.run(8, |job, _| sites.iter().for_each(|&site| _ = job.malloc(site, bytes)));
+    job.run(8, |job, _| {
+        for &site in &sites {
+            job.malloc(site, bytes);
+            job.tick.on_cpu.push(TimeSpent { site, samples: bytes, nanos: bytes });
+        }
+    });
     let plain = seeds::plain(&job.records);
     for output in 0..OUTPUTS {
         records(&[&[output][..], &[0; CHOICES - 1], &plain].concat());
@@ -31,7 +36,7 @@ fn a_name_may_be_of_any_length() {
 #[test]
 fn stacks_may_hold_more_together_than_a_number_does() {
     for bytes in [u64::MAX, u64::MAX / 9, u64::MAX / 17, u64::MAX / 40] {
-        through_every_output(&[&["a"], &["b"], &["b", "c"]], bytes);
+        through_every_output(&[&["a@job.py:1"], &["b@job.py:2"], &["b@job.py:2", "c"]], bytes);
     }
 }
 

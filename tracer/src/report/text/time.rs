@@ -37,7 +37,8 @@ pub fn summary(page: &mut Page, findings: &Findings) {
     };
     if let Some(cpu) = Profile::new(scope, &findings.heap, View::Cpu) {
         let total = cpu.tree.total();
-        let is_managed = cpu.lines.iter().map(|(_, time)| time).sum::<Nanos>() > total / 2;
+        let managed = cpu.lines.iter().map(|(_, time)| *time).fold(0, Nanos::saturating_add);
+        let is_managed = managed > total / 2;
         let lines = cpu.lines.iter().map(|(frame, time)| (short_label(frame), *time));
         let functions = cpu.functions.iter().map(|row| (short_name(row.frame).into(), row.own));
         section("CPU time", total, if is_managed { lines.collect() } else { functions.collect() });
