@@ -167,7 +167,7 @@ impl Rule {
         if self.bp != Self::UNCHANGED {
             cursor.bp = memory.word(saved.wrapping_add_signed(i64::from(self.bp) * 8))?;
         }
-        let return_address = memory.word(cfa - 8)?;
+        let return_address = memory.word(cfa.wrapping_sub(8))?;
         cursor.pc = return_address.checked_sub(1)?;
         cursor.sp = cfa;
         if self.interprets() {

@@ -151,11 +151,7 @@ pub fn stack(mut input: &[u8]) {
     let [pc, sp, bp, bx] = [(); 4].map(|()| memory.any());
     let mut frames = 0..32;
     walk(Vec::new(), Cursor { pc, sp, bp, bx }, &PagedMemory::new(&memory), |cursor, _| {
-        // `Rule::step` takes 8 off an address above `sp` unchecked, which only wraps in a release.
-        frames
-            .next()
-            .filter(|_| cursor.sp >= 8)
-            .map(|_| (binary.rule(ADDRESS + cursor.pc % 256), cursor.pc))
+        frames.next().map(|_| (binary.rule(ADDRESS + cursor.pc % 256), cursor.pc))
     });
 }
 
