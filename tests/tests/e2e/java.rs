@@ -91,7 +91,7 @@ fn allocations_have_every_frame_and_line_and_are_walked_in_the_kernel() {
         let tracer = Tracer::attach(job.pid(), &["--buffer", "4MiB"]);
         job.release();
         job.expect_stdout("ran");
-        await_blocks(&tracer, &["Java_Frames_take"], 1);
+        await_blocks(&tracer, &["Java_Frames_take"], 20);
         // Copies of 2000 stacks would not fit in the ring.
         tracer.signal(Signal::STOP);
         job.release();
@@ -100,7 +100,7 @@ fn allocations_have_every_frame_and_line_and_are_walked_in_the_kernel() {
         job.go();
         let live = tracer.stop().folded("live");
         let taken = live.through(&["Frames.inner", "Java_Frames_take"]);
-        assert!(taken.total() > 200_000, "JDK {jdk} {tier:?}:\n{live}");
+        assert!(taken.total() == 2020 * 100, "JDK {jdk} {tier:?}:\n{live}");
         taken.0.iter().for_each(|(stack, _)| assert_ends_with(stack, "allocate", "take"));
         let called = at("called", "called");
         live.assert_under(&["start_thread", "Frames.main", "Java_Frames_callBack", &called], 777);
