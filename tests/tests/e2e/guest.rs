@@ -2,14 +2,19 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Mutex;
 
 use tracer_tests::*;
+
+/// The kernel's count of them is the host's.
+static OOM_KILLS: Mutex<()> = Mutex::new(());
 
 #[test]
 #[ignore = "runs under `cargo xtask vm`"]
 fn a_job_killed_by_its_cgroup_leaves_its_stacks_and_its_hoard() {
     let hog = Fixture::new("heap/hog.c").command();
     only_in_guest!();
+    let _alone = OOM_KILLS.lock();
     let mut job = Job::start(hog);
     let cgroup = Path::new("/sys/fs/cgroup/hog");
     fs::create_dir(cgroup).unwrap();
@@ -36,6 +41,7 @@ fn a_job_killed_by_its_cgroup_leaves_its_stacks_and_its_hoard() {
 fn an_earlier_oom_kill_of_a_stranger_is_not_taken_for_the_job_s() {
     let [hog, leak] = ["heap/hog.c", "heap/leak.c"].map(|name| Fixture::new(name).command());
     only_in_guest!();
+    let _alone = OOM_KILLS.lock();
     let cgroups = ["stranger", "job"].map(|name| Path::new("/sys/fs/cgroup").join(name));
     let (mut stranger, job) = (Job::start(hog), Job::start(leak));
     for (cgroup, pid) in cgroups.iter().zip([stranger.pid(), job.pid()]) {
