@@ -116,7 +116,7 @@ fn measure(bench: &Bench, job: &Job, words: &[String], tool: &Tool) -> Result<Ro
     let output = bench.path(tool.name);
     fs::create_dir_all(&output)?;
     let start = |tool: &Tool, log: &str| {
-        let mut command = tool.wrap(bench, words, &output);
+        let mut command = tool.wrap(bench, words, &output)?;
         command.env("PYTHONHASHSEED", "0");
         if job.marked {
             command.env("PYTHONPATH", bench.path("site"));

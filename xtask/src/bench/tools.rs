@@ -1,11 +1,14 @@
 //! What the jobs run under. A new mode or peer is a row.
 
+use std::fs;
 use std::process::Command;
+
+use anyhow::Result;
 
 use super::Bench;
 use super::jobs::Job;
 use crate::cache::environment_dir;
-use crate::process::command;
+use crate::process::{Run, command, root};
 
 pub enum Runner {
     Nothing,
@@ -77,7 +80,7 @@ impl Tool {
     }
 
     /// `job` under this tool, which writes into the folder `output`.
-    pub fn wrap(&self, bench: &Bench, job: &[String], output: &str) -> Command {
+    pub fn wrap(&self, bench: &Bench, job: &[String], output: &str) -> Result<Command> {
         let file = format!("{output}/recording");
         let mut wrapped;
         match self.runner {
@@ -91,7 +94,12 @@ impl Tool {
             }
             Runner::Bpftrace => {
                 wrapped = command("bpftrace");
-                wrapped.args(["-c", &job.join(" "), "bench/baseline.bt"]);
+                // Its probes are hit by every process that maps the file, so the job gets its own.
+                let libc = format!("{output}/libc.so.6");
+                fs::copy(command("cc").arg("-print-file-name=libc.so.6").read()?, &libc)?;
+                let script = fs::read_to_string(root().join("bench/baseline.bt"))?;
+                let job = format!("/usr/bin/env LD_LIBRARY_PATH={output} {}", job.join(" "));
+                wrapped.args(["-c", &job, "-e", &script.replace(":libc:", &format!(":{libc}:"))]);
             }
             Runner::Heaptrack => {
                 wrapped = command("heaptrack");
@@ -129,6 +137,6 @@ impl Tool {
                     .args(job);
             }
         }
-        wrapped
+        Ok(wrapped)
     }
 }
