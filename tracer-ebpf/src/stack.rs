@@ -11,6 +11,7 @@ use tracer_common::event::{
 use tracer_common::jvm::{compiled_word, interpreted_word};
 use tracer_common::kernel::Field;
 use tracer_common::mix;
+use tracer_common::time::SAMPLED;
 use tracer_common::unwind::{Base, Cursor, MAX_NATIVE_FRAMES, Rule, Step, rule_key};
 
 use crate::helpers::{Body, opaque, read_user, repeat};
@@ -243,7 +244,10 @@ fn finish(thread: &mut Thread) {
     }
     let walk = &mut thread.walk;
     walk.stack.header = ring::header(Tag::Stack, thread.ids);
-    if walk.failed != 0 || !walk.stack.try_send(if resumes { Urgency::Now } else { Urgency::Later })
+    // Each event comes as a copy until the collector has added the rules. But nearly every sample
+    // is at a new address, so waking it for those would gain nothing.
+    let urgent = resumes && thread.ids.tid & SAMPLED == 0;
+    if walk.failed != 0 || !walk.stack.try_send(if urgent { Urgency::Now } else { Urgency::Later })
     {
         walk.failed = 1;
     } else if !resumes {

@@ -53,12 +53,14 @@ impl Digest {
     /// Shows `look` the recording as if all its time were one tick.
     pub fn as_one_tick<T>(&mut self, look: impl FnOnce(&Recording) -> T) -> T {
         let mut tick = self.elapsed.clone();
+        let some = |amount: Amount| (!amount.is_zero()).then_some(amount);
         for (site, totals) in (0..).map(SiteId).zip(&self.sites) {
             let gone = |amount| Freed { site, min_age: 0, max_age: 0, amount };
-            tick.allocated.push(SiteAmount { site, amount: totals.allocated });
-            tick.freed.push(gone(totals.allocated - totals.live - totals.dropped));
-            tick.dropped.push(gone(totals.dropped));
-            tick.on_cpu.push(TimeSpent { site, samples: totals.samples, nanos: 0 });
+            let SiteTotals { allocated, live, dropped, samples } = *totals;
+            tick.allocated.extend(some(allocated).map(|amount| SiteAmount { site, amount }));
+            tick.freed.extend(some(allocated - live - dropped).map(gone));
+            tick.dropped.extend(some(dropped).map(gone));
+            tick.on_cpu.extend((samples > 0).then_some(TimeSpent { site, samples, nanos: 0 }));
         }
         self.tables.ticks = vec![Tick::default(), tick];
         let seen = look(&self.tables);

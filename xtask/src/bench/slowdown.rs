@@ -80,7 +80,7 @@ fn print_table(job: &Job, tools: &[&Tool], rows: &[Result<Vec<Round>>]) {
     let floor = floor.and_then(|(_, row)| row.as_deref().ok()).unwrap_or_default();
     let untraced: Vec<f64> = rows.iter().flatten().flatten().map(|it| it.untraced).collect();
     let faults = spread(rows.iter().flatten().flatten().map(|it| it.page_faults), "");
-    println!("\n{} takes {faults} page faults a {}.", job.file, job.unit);
+    println!("\n{} takes {faults} page faults per {}.", job.file, job.unit);
     println!(
         "\n| {} | Time per {} | Slowdown | Added time / floor's | Collector CPU | Collector memory | Lost events |",
         job.file, job.unit
