@@ -144,6 +144,25 @@ fn python_s_arenas_point_to_the_flag_and_rank_after_their_objects() {
 }
 
 #[test]
+fn pages_that_tensors_take_from_each_other_must_clearly_pile_up() {
+    let keeping = |bytes| {
+        let mut job = Job::new();
+        job.add_kind("anonymous", KindClass::AnonymousPages, Some(256 * KIB));
+        let via = Some("posix_memalign".into());
+        let site = job.site_with(&["linear"], Site { kind: Some(job.kind), via, ..<_>::default() });
+        let mut held = VecDeque::new();
+        job.run(200, |job, tick| {
+            (tick % 10 == 0).then(|| job.malloc(site, bytes));
+            free_oldest(job, &mut held, 1);
+            held.push_back(job.malloc(site, 2 * MIB));
+        });
+        job
+    };
+    assert_eq!(keeping(256 * KIB).json()["verdict"]["result"], "no_leak");
+    assert_leaks(&keeping(4 * MIB), 8 * MIB);
+}
+
+#[test]
 fn warm_up_and_caches_that_level_off_are_no_leaks() {
     let filling = |until| {
         working(100, move |job, site, tick, _| _ = (tick < until).then(|| job.malloc(site, MIB)))

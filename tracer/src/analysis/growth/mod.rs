@@ -224,7 +224,10 @@ impl Judge<'_> {
         threads.sort_unstable();
         threads.dedup();
         let kind = recording.sites[main].kind?;
+        let by_first_touch = recording.sites[main].via.as_deref() == Some(PAGE_FAULT);
+        let by_cover = recording.kind(kind).class == KindClass::AnonymousPages && !by_first_touch;
         let case = Case {
+            shuffled: by_cover && history.freed_later > history.held().bytes / 4,
             history: &history,
             steps,
             process: activity,
@@ -258,7 +261,7 @@ impl Judge<'_> {
             path: scope.paths.of_site(main),
             op: scope.ops.of_site(main),
             kind,
-            by_first_touch: recording.sites[main].via.as_deref() == Some(PAGE_FAULT),
+            by_first_touch,
             is_arena: self.maps_arenas(main, held),
             stacks: paths.len(),
             processes: vec![(process.id, trend.gained)],

@@ -11,6 +11,9 @@ pub const LEAST_GROWTH: u64 = 16 << 10;
 /// The same, if it came in few.
 const LEAST_BRIEF_GROWTH: u64 = 256 << 10;
 
+/// The same, for pages that blocks keep taking over from each other.
+const LEAST_SHUFFLED_GROWTH: u64 = 8 << 20;
+
 /// The least number of samples that an estimate of growth rests on.
 const LEAST_SAMPLES: u64 = 6;
 
@@ -64,6 +67,9 @@ pub struct Case<'a> {
     /// What is worth a word, if it came in many steps.
     pub least_growth: u64,
     pub sample_bytes: u64,
+    /// Its pages stay with it after their block is freed, until another block covers them. So their
+    /// age says nothing, and only a level that clearly rises does.
+    pub shuffled: bool,
     /// The stack loads code or starts a runtime.
     pub start_up: bool,
     /// The process was watched from its start.
@@ -72,8 +78,15 @@ pub struct Case<'a> {
 
 impl Case<'_> {
     pub fn judge(&self) -> (Shape, Trend) {
-        let found = self.never_freed().map(|trend| (Shape::Leak, trend));
-        let found = found.or_else(|| self.net_growth()).or_else(|| self.burst());
+        let found = match self.shuffled {
+            true => {
+                self.net_growth().filter(|(_, trend)| trend.gained_late >= LEAST_SHUFFLED_GROWTH)
+            }
+            false => {
+                let found = self.never_freed().map(|trend| (Shape::Leak, trend));
+                found.or_else(|| self.net_growth()).or_else(|| self.burst())
+            }
+        };
         match found {
             Some((_, trend)) if self.is_warm_up(&trend) => (Shape::WarmUp, Trend::default()),
             Some((_, trend)) if self.is_too_young(&trend) => (Shape::Undecided, Trend::default()),

@@ -86,7 +86,7 @@ function showVerdict({ report: { verdict, quality, heap, incidents, suspects, re
   for (const [name, value] of [
     ["Live at the end", seen && bytes(heap.current_live_bytes)],
     ["Peak", seen && bytes(heap.peak_live_bytes)],
-    ["Allocations", seen && count(heap.total_allocations)],
+    [quality.mode === "pages" ? "Pages taken" : "Allocations", seen && count(heap.total_allocations)],
     ["Resident", resident && bytes(resident.after_bytes)],
     ["Time to the limit", verdict.seconds_to_limit != null && seconds(verdict.seconds_to_limit)],
   ]) {
