@@ -153,12 +153,15 @@ fn run_passes_on_stdin_stdout_and_the_status() {
 #[test]
 fn run_passes_on_the_signals_that_are_meant_for_the_job() {
     let script = "trap 'echo quit' QUIT; trap 'exit 9' USR2; echo ready; while :; do read x; done";
-    let tracer = Tracer::run(shell(script), &["--mode", "off"]);
+    // A shell starts its background jobs, which these tests may be, with SIGQUIT ignored.
+    let mut run = Command::new("env");
+    run.args(["--default-signal=QUIT", "-u", "SUDO_UID"]).arg(trace_path());
+    let tracer = Process::spawn(run.args(["run", "-o", "/dev/null", "--", "sh", "-c", script]));
     tracer.expect_stdout("ready");
     tracer.signal(Signal::QUIT);
     tracer.expect_stdout("quit");
     tracer.signal(Signal::USR2);
-    assert_eq!(tracer.wait().tracer.status.code(), Some(9));
+    assert_eq!(tracer.finish().code(), 9);
 }
 
 #[test]

@@ -60,6 +60,7 @@ fn assert_ranked_first(name: &str, steps: u64, path: &[&str]) -> Recording {
     let recording = Recording::by_attach(case(name, steps), PAGES);
     let live = recording.folded("live");
     assert!(passes_through(live.heaviest(&[]), path), "{live}");
+    assert_eq!(recording.json()["verdict"]["result"], "leak", "{}", recording.text());
     assert!(
         passes_through(&stack(&recording.json()["suspects"][0]["stack"]), path),
         "{}",

@@ -92,6 +92,18 @@ fn a_leak_between_idle_times_is_found_however_brief() {
 }
 
 #[test]
+fn a_brief_leak_is_found_though_the_job_was_held_up_halfway() {
+    let mut job = Job::new();
+    let site = job.site(&["step"]);
+    job.run(20, |job, tick| {
+        if tick == 2 || tick == 14 {
+            (0..100).for_each(|_| _ = job.malloc(site, 10 * KIB));
+        }
+    });
+    assert_eq!(job.json()["suspects"][0]["pattern"], "burst");
+}
+
+#[test]
 fn growth_that_is_freed_only_at_exit_counts() {
     let mut job = working(63, |job, site, tick, held| match tick {
         ..60 => held.extend((0..100).map(|_| job.malloc(site, 10 * KIB))),

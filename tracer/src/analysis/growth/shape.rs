@@ -163,7 +163,9 @@ impl Case<'_> {
         let (first, last) = (history.born_by(0.01), history.born_by(0.99));
         let (since, until) = (self.steps.start_of(first), self.steps.ends[last]);
         let after: Nanos = self.clock[last + 1..=history.last()].iter().sum();
-        let fits = last - first < 2 * MIN_RISES
+        let worked = self.clock[first..=last].iter().filter(|&&work| work > 0).count();
+        let fits = worked <= 2 * MIN_RISES
+            && (last - first < 2 * MIN_RISES || until - since < SECOND)
             && after <= (self.steps.length(last).saturating_mul(2)).min(SECOND / 10)
             && held.bytes
                 >= LEAST_BRIEF_GROWTH.max(self.sample_bytes.saturating_mul(LEAST_SAMPLES))

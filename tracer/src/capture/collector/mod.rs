@@ -217,6 +217,8 @@ impl Collector {
     /// Moves the time on, closing the tick if it has ended.
     fn advance(&mut self, time: Nanos) {
         if time >= self.tick_end {
+            // A collector that is behind would otherwise put the pages of many ticks in one.
+            self.check_pages(false);
             self.close_tick(self.tick_end);
             self.tick_end = clock::tick_end(time);
         }
