@@ -226,29 +226,39 @@ fn a_child_whose_fork_was_lost_is_found() {
     job.finish().success();
 }
 
-#[test]
-fn on_a_kernel_whose_return_probes_trip_seccomp_a_filtered_job_gets_none() {
+/// Whether the job met a return probe on what the tracer takes for Linux 6.13.1, where one trips
+/// seccomp, and what the tracer said.
+fn where_return_probes_are_filtered(name: &str, mode: &str) -> (bool, String) {
     let folder = scratch();
     fs::write(folder.path().join("release"), "6.13.1\n").unwrap();
-    for (mode, said) in [("exact", "under seccomp"), ("auto", "pages mode")] {
-        let mut job = Job::start(scenario("processes/family.c", "filtered"));
-        let script = r#"mount --bind release /proc/sys/kernel/osrelease && exec "$@""#;
-        let mut private = Command::new("unshare");
-        private.args(["--mount", "sh", "-c", script, "sh"]).arg(trace_path()).current_dir(&folder);
-        let tracer = Process::spawn(private.args([
-            "attach",
-            &job.pid().to_string(),
-            "--mode",
-            mode,
-            "-o",
-            mode,
-        ]));
-        tracer.expect_stderr("attached");
-        job.go();
-        let maps = fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap();
-        assert!(!maps.contains("[uprobes]"), "{maps}");
-        job.finish().success();
-        let ended = tracer.finish().success();
-        assert!(ended.stderr.contains(said), "{ended}");
+    let mut job = Job::start(scenario("processes/family.c", name));
+    let script = r#"mount --bind release /proc/sys/kernel/osrelease && exec "$@""#;
+    let mut private = Command::new("unshare");
+    private.args(["--mount", "sh", "-c", script, "sh"]).arg(trace_path()).current_dir(&folder);
+    let tracer = Process::spawn(private.args(["attach", &job.pid().to_string(), "--mode", mode]));
+    tracer.expect_stderr("attached");
+    job.go();
+    let maps = fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap();
+    job.finish().success();
+    (maps.contains("[uprobes]"), tracer.finish().success().stderr)
+}
+
+#[test]
+fn where_return_probes_trip_seccomp_a_job_with_any_filtered_thread_gets_none() {
+    for name in ["filtered", "has_a_filtered_thread"] {
+        let (probed, said) = where_return_probes_are_filtered(name, "exact");
+        assert!(!probed && said.contains("is not probed: on Linux 6.13.1"), "{name}: {said}");
     }
+}
+
+#[test]
+fn where_return_probes_trip_seccomp_auto_uses_none_since_a_filter_may_follow() {
+    let (probed, said) = where_return_probes_are_filtered("filtered_later", "auto");
+    assert!(!probed && said.contains("pages mode: on Linux 6.13.1"), "{said}");
+}
+
+#[test]
+fn where_return_probes_trip_seccomp_exact_mode_warns_of_a_later_filter() {
+    let (probed, said) = where_return_probes_are_filtered("filtered_later", "exact");
+    assert!(probed && said.contains("warning: Exact mode is unsafe"), "{said}");
 }

@@ -11,6 +11,7 @@ use crate::sys::host::{self, Capability};
 use crate::sys::process::Proc;
 
 const OLDEST_KERNEL: [u32; 3] = [6, 1, 0];
+pub const RETURN_PROBE_MEND: &str = "Use --mode pages, or Linux 6.12.14, 6.13.3 or later.";
 
 pub fn kernel_version(release: &str) -> Result<()> {
     ensure!(
@@ -89,14 +90,23 @@ fn filters_return_probes(version: [u32; 3]) -> bool {
     ([6, 11, 0]..[6, 12, 14]).contains(&version) || ([6, 13, 0]..[6, 13, 3]).contains(&version)
 }
 
-/// Why a return probe would harm this process, if it would.
-pub fn return_probe_hazard(proc: &Proc) -> Option<anyhow::Error> {
+/// Why a return probe might harm any process on this host, if it might: a filter can be
+/// installed at any moment, and the probe cannot be removed in time.
+pub fn return_probe_risk() -> Option<String> {
     let release = host::kernel_release();
-    let filtered =
-        || proc.status().is_ok_and(|status| host::number(&status, "Seccomp").unwrap_or(0) != 0);
-    (filters_return_probes(host::parse_release(&release)) && filtered()).then(|| {
-        anyhow!("on Linux {release}, a return probe can kill a process that runs under seccomp.\nUse --mode pages, or Linux 6.12.14, 6.13.3 or later.")
+    filters_return_probes(host::parse_release(&release)).then(|| {
+        format!("on Linux {release}, a return probe can kill a process that runs under seccomp")
     })
+}
+
+/// Why a return probe would harm this process, if it would. Each thread has its own filters.
+pub fn return_probe_hazard(proc: &Proc) -> Option<anyhow::Error> {
+    let risk = return_probe_risk()?;
+    let is_filtered = |tid| {
+        let status = proc.thread_file(tid, "status").unwrap_or_default();
+        host::number(&status, "Seccomp").unwrap_or(0) != 0
+    };
+    proc.threads().into_iter().any(is_filtered).then(|| anyhow!("{risk}.\n{RETURN_PROBE_MEND}"))
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use aya::programs::perf_event::{PerfEventConfig, SoftwareEvent};
 
 use super::Collector;
 use crate::capture::budget::Budget;
+use crate::capture::preflight;
 use crate::model::{Bytes, Mode, ModeChange, Nanos, Record, SECOND, Severity};
 use crate::sys::host;
 
@@ -43,13 +44,13 @@ impl Collector {
         Ok(())
     }
 
-    /// In auto mode: gives up on exact tracing if it would see no heap, before it has begun.
+    /// In auto mode: gives up on exact tracing if it is unsafe or would see no heap, before it has begun.
     pub(super) fn choose_mode(&mut self) {
         let blind = self.tracees.values().find(|tracee| !tracee.can_trace_exactly());
-        if let Some(label) =
-            blind.filter(|_| self.shared.budget.is_some()).map(|tracee| tracee.label())
-        {
-            self.change_to_pages(format!("the allocator of {label} cannot be probed"), None);
+        let blind = blind.map(|it| format!("the allocator of {} cannot be probed", it.label()));
+        let reason = preflight::return_probe_risk().or(blind);
+        if let Some(reason) = reason.filter(|_| self.shared.budget.is_some()) {
+            self.change_to_pages(reason, None);
         }
     }
 

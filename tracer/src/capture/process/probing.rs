@@ -141,9 +141,7 @@ impl Tracee {
     }
 
     fn no_probes_yet(&self, shared: &mut Shared) -> Attached {
-        let covering = shared.mode == Mode::Pages
-            && shared.budget.is_some()
-            && preflight::return_probe_hazard(&self.proc).is_none();
+        let covering = shared.mode == Mode::Pages && shared.budget.is_some();
         Attached::new(self.proc, shared.next_generation(), shared.mode, covering)
     }
 
@@ -219,6 +217,15 @@ impl Tracee {
                 Some(hazard) => Err(hazard),
                 None => probes.add(&mut shared.kernel, plan),
             };
+            if let Some(risk) =
+                (hazard && result.is_ok()).then(preflight::return_probe_risk).flatten()
+            {
+                let text = format!(
+                    "Exact mode is unsafe if the job may yet install a filter: {risk}. {}",
+                    preflight::RETURN_PROBE_MEND
+                );
+                shared.catalog.note(Severity::Warning, text);
+            }
             if let Err(error) = probes.add_spans(&mut shared.kernel, plan)
                 && self.proc.is_alive()
                 && self.is_current(shared)
@@ -315,11 +322,10 @@ impl Tracee {
         }
     }
 
-    /// Whether exact mode would see its general-purpose heap, and safely.
+    /// Whether exact mode would see its general-purpose heap.
     pub fn can_trace_exactly(&self) -> bool {
         let hidden = |plan: &Plan| plan.hidden_allocator.is_some() && plan.binary.is_program();
-        preflight::return_probe_hazard(&self.proc).is_none()
-            && self.code.loaded().any(|(_, plan)| plan.has_heap)
+        self.code.loaded().any(|(_, plan)| plan.has_heap)
             && !self.code.loaded().any(|(_, plan)| hidden(plan))
     }
 
