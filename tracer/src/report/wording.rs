@@ -7,7 +7,10 @@ use crate::analysis::ops::OpId;
 use crate::analysis::paths::PathId;
 use crate::analysis::resident::Account;
 use crate::analysis::{Findings, Scope, Verdict};
-use crate::model::{Frame, KindClass, Language, Mode};
+use crate::model::{Frame, KindClass, Language, Mode, Nanos, SECOND};
+
+/// Ten ticks. In less, starting up leaves little room for the four rises that make a leak.
+const SHORTEST_TREND: Nanos = SECOND / 5;
 
 /// Functions that allocate for others, and so say nothing of who wanted the memory.
 const WRAPPERS: [&str; 14] = [
@@ -60,7 +63,7 @@ pub fn place(scope: &Scope, path: PathId, op: OpId) -> String {
     if op == OpId::NONE { frame } else { format!("{} in {frame}", scope.ops.name(op)) }
 }
 
-/// One sentence.
+/// One sentence, and a second if the first could mislead.
 pub fn headline(findings: &Findings) -> String {
     let (scope, growth) = (findings.scope, &findings.growth);
     let account = findings.account().unwrap_or_default();
@@ -111,8 +114,18 @@ pub fn headline(findings: &Findings) -> String {
             let suppressed = findings.suppressed_total().bytes;
             let aside = format!(", with {} suppressed", bytes(suppressed));
             let aside = if suppressed > 0 { &aside } else { "" };
-            let length = duration(scope.recording.duration() - scope.start());
-            format!("no leak found in {length}{aside}{lost}.")
+            let length = scope.recording.duration() - scope.start();
+            let live = findings.heap.total.live.bytes;
+            let doubt = match length < SHORTEST_TREND && live > 0 {
+                true => {
+                    format!(
+                        " That is too short to rule one out, and {} is still live.",
+                        bytes(live)
+                    )
+                }
+                false => String::new(),
+            };
+            format!("no leak found in {}{aside}{lost}.{doubt}", duration(length))
         }
     }
 }

@@ -49,6 +49,19 @@ fn a_steady_leak_has_its_rate_however_long_the_recording() {
 }
 
 #[test]
+fn a_recording_too_short_for_a_trend_says_what_is_still_live() {
+    let summary = |ticks, kept| {
+        let job = working(ticks, |job, site, tick, _| {
+            (tick == 0 && kept).then(|| job.malloc(site, 100 * KIB));
+        });
+        job.json()["verdict"]["summary"].as_str().unwrap().to_owned()
+    };
+    assert_has(&summary(2, true), &["too short to rule one out, and 100.0 KiB is still live"]);
+    assert_eq!(summary(2, false), "no leak found in 100.0 ms.");
+    assert_eq!(summary(20, true), "no leak found in 1.00 s.");
+}
+
+#[test]
 fn a_leak_in_rare_steps_or_after_a_warm_up_has_its_rate() {
     assert_leaks(
         &working(200, |job, site, tick, _| _ = (tick % 20 == 3).then(|| job.malloc(site, MIB))),
