@@ -6,7 +6,7 @@ use clap::builder::NonEmptyStringValueParser;
 
 use super::values::parse_time;
 use crate::capture::{CounterName, DEFAULT_COUNTERS, TimeOptions};
-use crate::model::Nanos;
+use crate::model::{Nanos, SECOND};
 
 const DEFAULT_FREQUENCY: u64 = 99;
 const MAX_FREQUENCY: u64 = 10_000;
@@ -53,7 +53,7 @@ impl TimeFlags {
         let defaults =
             DEFAULT_COUNTERS.split(',').filter(|_| self.counters.is_empty()).flat_map(str::parse);
         TimeOptions {
-            sample_period: frequency.map(|frequency| 1_000_000_000 / frequency),
+            sample_period: frequency.map(|frequency| SECOND / frequency),
             wall: self.wall,
             span_threshold: Duration::from_nanos(self.span_threshold),
             counters: self.counters.iter().cloned().chain(defaults).collect(),

@@ -7,8 +7,7 @@ use std::ffi::c_void;
 use std::sync::Once;
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
-
-const PAGE_BYTES: usize = 4096;
+use tracer_common::arch::PAGE_BYTES;
 
 /// From now on, a mapped page past the end of its file reads as zeros. That holds for the whole
 /// process, since blazesym maps the same files by itself.
@@ -23,13 +22,14 @@ pub fn read_as_zeros() {
 }
 
 extern "C" fn on_bus_error(signal: i32, info: *mut libc::siginfo_t, _: *mut c_void) {
+    let length = PAGE_BYTES as usize;
     let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // SAFETY: the kernel gives a valid `info`. The page that is replaced could not be read, and its
     // owner unmaps the new one with the rest. A write to it still faults.
     unsafe {
-        let page = (*info).si_addr().map_addr(|address| address & !(PAGE_BYTES - 1));
+        let page = (*info).si_addr().map_addr(|address| address & !(length - 1));
         if (*info).si_code != libc::BUS_ADRERR
-            || libc::mmap(page, PAGE_BYTES, libc::PROT_READ, flags, -1, 0) == libc::MAP_FAILED
+            || libc::mmap(page, length, libc::PROT_READ, flags, -1, 0) == libc::MAP_FAILED
         {
             libc::signal(signal, libc::SIG_DFL);
             libc::raise(signal);

@@ -12,9 +12,6 @@ use tracer_common::time::{COUNTER_SLOTS, MAX_COUNTERS};
 
 use super::syscalls::{PERF_FLAG_FD_CLOEXEC, create, descriptor};
 
-/// `PERF_TYPE_SOFTWARE`.
-const SOFTWARE: u32 = 1;
-
 /// The `type` and `config` of `perf_event_open`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -23,6 +20,9 @@ pub struct Event {
 }
 
 impl Event {
+    /// `PERF_TYPE_SOFTWARE`.
+    pub const SOFTWARE: u32 = 1;
+
     /// Counts for thread `tid`, on one CPU or on all.
     fn open(self, tid: u32, cpu: Option<u16>) -> io::Result<OwnedFd> {
         // SAFETY: the structure holds only integers, and the kernel wants the unused ones zero.
@@ -30,7 +30,7 @@ impl Event {
         (event.size, event.type_, event.config) =
             (size_of::<perf_event_attr>() as u32, self.kind, self.config);
         // The probes run in the kernel, and their work is not the span's.
-        let user_only = (self.kind != SOFTWARE).into();
+        let user_only = (self.kind != Self::SOFTWARE).into();
         event.set_exclude_kernel(user_only);
         event.set_exclude_hv(user_only);
         let (cpu, no_group) = (cpu.map_or(-1, i32::from), -1);

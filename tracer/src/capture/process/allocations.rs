@@ -113,7 +113,7 @@ impl Tracee {
             return;
         }
         let mapped = self.proc.mappings().unwrap_or_default();
-        if !self.proc.is_alive() || !self.is_current(shared) {
+        if !self.still_runs(shared) {
             return;
         }
         for pair in mapped.windows(2).filter(|pair| pair[0].range.end < pair[1].range.start) {

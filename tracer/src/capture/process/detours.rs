@@ -27,8 +27,7 @@ impl Tracee {
                 _ => self.detour_to_probes(shared, pymalloc, module.bias, wanted),
             };
             if let Some((severity, cause)) = failure.filter(|_| wanted)
-                && self.proc.is_alive()
-                && self.is_current(shared)
+                && self.still_runs(shared)
             {
                 let text = format!(
                     "--pymalloc cannot count the small objects of {}: {cause}.",

@@ -117,7 +117,7 @@ impl Tracee {
             }
             _ => return,
         };
-        if self.proc.is_alive() && self.is_current(shared) {
+        if self.still_runs(shared) {
             let text = gate::refusal(&self.label(), cause).to_string().replace('\n', " ");
             shared.catalog.note(Severity::Blind, format!("A heap is unseen: {text}"));
         }

@@ -11,7 +11,7 @@ use tracer_common::unwind::{Base, Cursor, Rule, rule_key};
 use super::Tracee;
 use crate::capture::Shared;
 use crate::capture::catalog::LocationId;
-use crate::model::{Memory, Nanos, Severity};
+use crate::model::{Memory, Nanos, SECOND, Severity};
 use crate::runtime::jvm::{Jvm, Method, Site, Unready};
 use crate::sys::host;
 use crate::sys::memory::LiveMemory;
@@ -19,7 +19,7 @@ use crate::sys::process::Mapping;
 use crate::unwind::{MemoryCopy, PagedMemory};
 
 /// A library with no JVM created from it is looked at less and less often, down to this.
-const LONGEST_WAIT: Nanos = 1_000_000_000;
+const LONGEST_WAIT: Nanos = SECOND;
 /// How many places in freed code keep their frames.
 const MAX_FREED: usize = 1 << 18;
 

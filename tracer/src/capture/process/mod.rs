@@ -144,6 +144,11 @@ impl Tracee {
         shared.kernel.identity(self.record.pid).is_some_and(|now| now.image == self.identity.image)
     }
 
+    /// Whether it lives and is still this program. If not, a failure to reach it is no news.
+    pub fn still_runs(&self, shared: &Shared) -> bool {
+        self.proc.is_alive() && self.is_current(shared)
+    }
+
     pub fn publish(&self, shared: &mut Shared) {
         shared.catalog.record(Record::Process(self.record.clone()));
     }

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use anyhow::Result;
 use tracer_common::event::Library;
 use tracer_common::process::{Identity, Settings};
 
@@ -207,28 +208,36 @@ impl Tracee {
         }
     }
 
+    /// As [`Attached::add`], but minding the kernels whose return probes trip seccomp.
+    fn add_if_safe(
+        &self,
+        shared: &mut Shared,
+        probes: &mut Attached,
+        plan: &Arc<Plan>,
+    ) -> Result<bool> {
+        let hooks_return =
+            probes.mode == Mode::Exact && plan.heap_probes.iter().any(|probe| probe.hooks_return);
+        let Some(risk) = hooks_return.then(preflight::return_probe_risk).flatten() else {
+            return probes.add(&mut shared.kernel, plan);
+        };
+        preflight::return_probe_hazard(&self.proc).map_or(Ok(()), Err)?;
+        let added = probes.add(&mut shared.kernel, plan)?;
+        let mend = preflight::RETURN_PROBE_MEND;
+        let text =
+            format!("Exact mode is unsafe if the job may yet install a filter: {risk}. {mend}");
+        shared.catalog.note(Severity::Warning, text);
+        Ok(added)
+    }
+
     fn attach_all(&self, shared: &mut Shared, probes: &mut Attached) -> Vec<Arc<Plan>> {
         let mut added = Vec::new();
-        for (_, plan) in self.code.loaded().filter(|_| shared.options.probes) {
-            let hazard = plan.heap_probes.iter().any(|probe| probe.hooks_return)
-                && probes.mode == Mode::Exact;
-            let result = match hazard.then(|| preflight::return_probe_hazard(&self.proc)).flatten()
-            {
-                Some(hazard) => Err(hazard),
-                None => probes.add(&mut shared.kernel, plan),
-            };
-            if let Some(risk) =
-                (hazard && result.is_ok()).then(preflight::return_probe_risk).flatten()
-            {
-                let text = format!(
-                    "Exact mode is unsafe if the job may yet install a filter: {risk}. {}",
-                    preflight::RETURN_PROBE_MEND
-                );
-                shared.catalog.note(Severity::Warning, text);
-            }
+        if !shared.options.probes {
+            return added;
+        }
+        for (_, plan) in self.code.loaded() {
+            let result = self.add_if_safe(shared, probes, plan);
             if let Err(error) = probes.add_spans(&mut shared.kernel, plan)
-                && self.proc.is_alive()
-                && self.is_current(shared)
+                && self.still_runs(shared)
             {
                 let text = format!(
                     "Spans in {} of {} are not timed: {error:#}.",
@@ -240,7 +249,7 @@ impl Tracee {
             match result {
                 Ok(true) => added.push(plan.clone()),
                 Ok(false) => {}
-                Err(_) if !self.proc.is_alive() || !self.is_current(shared) => {}
+                Err(_) if !self.still_runs(shared) => {}
                 Err(error) => {
                     let severity = if plan.has_heap && probes.mode == Mode::Exact {
                         Severity::Blind

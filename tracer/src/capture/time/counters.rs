@@ -27,7 +27,7 @@ const fn hardware(config: u64) -> Source {
 }
 
 const fn software(config: u64) -> Source {
-    Source::Perf(Event { kind: 1, config })
+    Source::Perf(Event { kind: Event::SOFTWARE, config })
 }
 
 /// A thread's CPU time moves only at the scheduler's ticks, so it says nothing of a shorter span.
