@@ -255,18 +255,25 @@ fn python_s_names_outlive_the_process() {
     );
 }
 
-/// A case's crash, untouched and under faulthandler.
-fn crashes_of_case(name: &str, steps: u64) -> [Value; 2] {
-    ["", "1"].map(|faulthandler| {
-        only_incident(
-            &Tracer::run(case(name, steps).env("PYTHONFAULTHANDLER", faulthandler), &[]).wait(),
-        )
-    })
+/// The values of `PYTHONFAULTHANDLER` for off and on.
+const FAULTHANDLER: [&str; 2] = ["", "1"];
+
+/// A case's crash, which must name the signal that the job's exit status names.
+#[track_caller]
+fn crash_of_case(name: &str, steps: u64, faulthandler: &str) -> Value {
+    let recording =
+        Tracer::run(case(name, steps).env("PYTHONFAULTHANDLER", faulthandler), &[]).wait();
+    let incident = only_incident(&recording);
+    let fatal = [(134, "SIGABRT"), (135, "SIGBUS"), (139, "SIGSEGV")];
+    let died_by = fatal.iter().find(|(status, _)| *status == recording.tracer.code());
+    assert_eq!(incident["signal"].as_str(), died_by.map(|row| row.1), "{}", recording.tracer);
+    incident
 }
 
 #[test]
 fn crash_numpy_lexsort() {
-    for incident in crashes_of_case("crash_numpy_lexsort", 1) {
+    for faulthandler in FAULTHANDLER {
+        let incident = crash_of_case("crash_numpy_lexsort", 1, faulthandler);
         assert_eq!(incident["signal"], "SIGSEGV");
         assert!(incident["explanation"].to_string().contains("near null"));
         assert_passes(
@@ -278,8 +285,13 @@ fn crash_numpy_lexsort() {
 
 #[test]
 fn crash_scipy_median() {
-    for incident in crashes_of_case("crash_scipy_median", 130) {
-        assert_eq!(incident["signal"], "SIGABRT");
+    for faulthandler in FAULTHANDLER {
+        // What the overrun spoils depends on the heap's layout. Traced or not, about one run in
+        // fifty faults before glibc can notice.
+        let incident = (0..5)
+            .map(|_| crash_of_case("crash_scipy_median", 130, faulthandler))
+            .find(|incident| incident["signal"] == "SIGABRT")
+            .expect("glibc's heap check ends one of five runs");
         assert_passes(&incident["threads"][0]["stack"], &["drive.py:20", "malloc_printerr"]);
         // The overrun is found by whichever call of the allocator comes upon it first.
         let blocks = json!([incident["block"], incident["neighbours"]]).to_string();
