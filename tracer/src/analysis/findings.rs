@@ -146,6 +146,11 @@ impl<'a> Findings<'a> {
         self.sum(self.growth.suspects.iter())
     }
 
+    /// The bytes a second that grow beside the suspects, and may be freed heap.
+    pub fn reused_per_second(&self) -> f64 {
+        self.sum(self.growth.reused()).1
+    }
+
     fn sum<'f>(&self, findings: impl Iterator<Item = &'f Finding>) -> (u64, f64) {
         let in_total = |found: &&Finding| self.scope.recording.kind(found.kind).class.in_total();
         let (inside, apart): (Vec<_>, Vec<_>) = findings.partition(in_total);

@@ -76,7 +76,7 @@ pub fn headline(findings: &Findings) -> String {
         Verdict::Leak => {
             let (worst, (gained, per_second)) = (&growth.suspects[0], findings.leaked());
             let about = if findings.quality.sample_bytes.is_some() { "about " } else { "" };
-            let sure = worst.shape == Shape::Leak && lost.is_empty();
+            let sure = worst.shape == Shape::Leak && !worst.shuffled && lost.is_empty();
             format!(
                 "{} {about}{}, {} so far, {} {}{lost}.",
                 if sure { "leaking" } else { "possibly leaking" },
@@ -152,6 +152,13 @@ pub fn alerts(findings: &Findings) -> Vec<String> {
             bytes(left.headroom)
         ));
     }
+    if findings.reused_per_second() > 0.0 {
+        alerts.push(format!(
+            "Another {} is pages that blocks keep reusing: freed heap that the leak fragments, or a \
+             smaller leak. `trace attach --mode sampled` tells which.",
+            rate(findings.reused_per_second())
+        ));
+    }
     if let (Verdict::Unknown, Some(account)) = (findings.verdict(), findings.account()) {
         let grows = findings.residents.iter().any(|resident| resident.trend.is_some());
         let course = if grows { ", and is still growing" } else { "" };
@@ -190,6 +197,11 @@ pub fn evidence(scope: &Scope, found: &Finding) -> String {
     let over = duration(trend.until - trend.since);
     let blocks = plural(held.count, scope.recording.kind(found.kind).class.unit());
     let mut text = match found.shape {
+        Shape::Leak if found.shuffled => format!(
+            "Rose {} times in {over} without levelling off. Holds {blocks} that blocks keep reusing; \
+             frees are unseen, so some may be freed heap.",
+            trend.rises
+        ),
         Shape::Leak => format!(
             "Rose {} times in {over} without levelling off; {}. Holds {blocks}, the oldest {} old, \
              half older than {}.",
@@ -210,6 +222,10 @@ pub fn evidence(scope: &Scope, found: &Finding) -> String {
         Shape::Backlog => format!(
             "Levelled off: frees lag by {}, as in a queue or a bounded cache; a backlog of {blocks}.",
             duration(found.mean_life)
+        ),
+        Shape::Reused => format!(
+            "Grows by {}, but was only the last to use these pages, and may have freed them.",
+            rate(trend.per_second)
         ),
         Shape::WarmUp => "Warm-up: allocated early, and flat since.".into(),
         Shape::Cache => "Levelled off, as a bounded cache does.".into(),
@@ -256,6 +272,11 @@ pub fn advice(findings: &Findings) -> Vec<String> {
                  holds them now: `trace attach {flag}` names the holder."
             ));
         }
+        Some(KindClass::AnonymousPages) if worst.is_some_and(|worst| worst.shuffled) => advice.push(
+            "That stack was the last to use these pages. `trace attach --mode sampled` sees frees, \
+             and tells a leak from a fragmented heap."
+                .into(),
+        ),
         Some(KindClass::Mapping) if worst.is_some_and(|worst| worst.is_arena) => advice.push(
             "The growth is in Python's arenas of small objects, and the stack shows only who needed a new \
              one. `trace attach --mode sampled --pymalloc` names the line that keeps the objects."

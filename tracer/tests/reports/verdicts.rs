@@ -168,23 +168,54 @@ fn python_s_arenas_point_to_the_flag_and_rank_after_their_objects() {
     assert_eq!(job.json()["suspects"][0]["place"], "keep (app.py:5)");
 }
 
+/// A job after a step down. Twice a second, `linear` gains `reused` bytes of pages beside those that
+/// it keeps losing to other blocks, and each of `leaks` gains pages that nothing takes over.
+fn with_tensors(reused: u64, leaks: &[u64]) -> Job {
+    let mut job = Job::new();
+    job.add_kind("anonymous", KindClass::AnonymousPages, Some(256 * KIB));
+    let tensor =
+        Site { kind: Some(job.kind), via: Some("posix_memalign".into()), ..<_>::default() };
+    let linear = job.site_with(&["linear"], tensor.clone());
+    let leaks: Vec<(SiteId, u64)> = (leaks.iter().enumerate())
+        .map(|(at, &bytes)| (job.site_with(&[&format!("keep{at}")], tensor.clone()), bytes))
+        .collect();
+    let mut held = VecDeque::new();
+    job.run(200, |job, tick| {
+        if tick % 10 == 0 {
+            job.malloc(linear, reused);
+            leaks.iter().for_each(|&(site, bytes)| _ = job.malloc(site, bytes));
+        }
+        free_oldest(job, &mut held, 1);
+        held.push_back(job.malloc(linear, 2 * MIB));
+    });
+    job
+}
+
 #[test]
 fn pages_that_tensors_take_from_each_other_must_clearly_pile_up() {
-    let keeping = |bytes| {
-        let mut job = Job::new();
-        job.add_kind("anonymous", KindClass::AnonymousPages, Some(256 * KIB));
-        let via = Some("posix_memalign".into());
-        let site = job.site_with(&["linear"], Site { kind: Some(job.kind), via, ..<_>::default() });
-        let mut held = VecDeque::new();
-        job.run(200, |job, tick| {
-            (tick % 10 == 0).then(|| job.malloc(site, bytes));
-            free_oldest(job, &mut held, 1);
-            held.push_back(job.malloc(site, 2 * MIB));
-        });
-        job
-    };
-    assert_eq!(keeping(256 * KIB).json()["verdict"]["result"], "no_leak");
-    assert_leaks(&keeping(4 * MIB), 8 * MIB);
+    assert_eq!(with_tensors(256 * KIB, &[]).json()["verdict"]["result"], "no_leak");
+    let piling = with_tensors(4 * MIB, &[]);
+    assert_leaks(&piling, 8 * MIB);
+    assert_has(&piling.json()["verdict"].to_string(), &["possibly leaking", "--mode sampled"]);
+}
+
+#[test]
+fn heap_that_a_larger_leak_may_have_fragmented_is_shown_but_not_added_to_it() {
+    for leaks in [&[6 * MIB][..], &[2 * MIB; 3]] {
+        let report = with_tensors(4 * MIB, leaks).json();
+        assert_eq!(report["verdict"]["suspects"], leaks.len());
+        assert_eq!(report["verdict"]["leaked_bytes"], 120 * MIB);
+        assert_has(&report["verdict"]["alerts"].to_string(), &["Another 8.0 MiB/s", "freed heap"]);
+        let others = report["not_suspects"].as_array().unwrap();
+        assert_eq!((others.len(), &others[0]["pattern"]), (1, &"reused".into()));
+    }
+}
+
+#[test]
+fn a_small_leak_does_not_excuse_a_large_one_in_reused_pages() {
+    let report = with_tensors(4 * MIB, &[MIB]).json();
+    assert_eq!(report["verdict"]["suspects"], 2);
+    assert_eq!(report["suspects"][0]["place"], "linear");
 }
 
 #[test]

@@ -35,6 +35,8 @@ pub struct Finding {
     pub kind: KindId,
     /// Its memory is pages that it took the fault for, rather than blocks that it allocated.
     pub by_first_touch: bool,
+    /// Its memory is pages that blocks keep taking over from each other, so some may be free.
+    pub shuffled: bool,
     /// Its memory is mappings that Python makes for its small objects.
     pub is_arena: bool,
     /// Above one if it is the sum of many stacks, of which `path` holds most.
@@ -125,14 +127,17 @@ impl Growth {
         let rest = judge.add_clear_leaks(judge.group(&rest, leaf), 2, 2 * SECOND, &mut suspects);
         judge.add_clear_leaks(judge.group(&rest, |_| ()), 2, 20 * SECOND, &mut suspects);
 
-        let mut suspects = across_processes(suspects);
+        let (suspects, reused) = set_aside_reused(suspects);
+        let (mut suspects, reused) = (across_processes(suspects), across_processes(reused));
         suspects.sort_by(|a, b| b.trend.per_second.total_cmp(&a.trend.per_second));
         // The objects in the arenas say more than the arenas do.
         if suspects.iter().any(|found| scope.recording.kind(found.kind).class == KindClass::Carved)
         {
             suspects.sort_by_key(|found| found.is_arena);
         }
-        others.retain(|other| !suspects.iter().take(100).any(|s| s.path == other.path));
+        let listed = suspects.iter().take(100).chain(reused.iter().take(100));
+        others.retain(|other| !listed.clone().any(|found| found.path == other.path));
+        others.extend(reused);
         let size =
             |f: &Finding| if f.shape == Shape::Released { f.peak_bytes / 4 } else { f.peak_bytes };
         others.sort_by_key(|f| Reverse((f.shape == Shape::GrowingBacklog, size(f))));
@@ -141,6 +146,10 @@ impl Growth {
 
     pub fn backlogs(&self) -> impl Iterator<Item = &Finding> {
         self.others.iter().take_while(|other| other.shape == Shape::GrowingBacklog)
+    }
+
+    pub fn reused(&self) -> impl Iterator<Item = &Finding> {
+        self.others.iter().filter(|other| other.shape == Shape::Reused)
     }
 }
 
@@ -262,6 +271,7 @@ impl Judge<'_> {
             op: scope.ops.of_site(main),
             kind,
             by_first_touch,
+            shuffled: case.shuffled,
             is_arena: self.maps_arenas(main, held),
             stacks: paths.len(),
             processes: vec![(process.id, trend.gained)],
@@ -276,6 +286,26 @@ impl Judge<'_> {
             outline: history.outline(steps, 24),
         })
     }
+}
+
+/// Splits off the shuffled suspects that gain less than a leak of the same process: its largest
+/// suspect, or all that are not shuffled. Leaked blocks strand the freed heap between them, and
+/// its pages stay with whichever block used them last.
+fn set_aside_reused(suspects: Vec<Finding>) -> (Vec<Finding>, Vec<Finding>) {
+    let mut leaks: FxHashMap<ProcessId, (u64, u64)> = FxHashMap::default();
+    for found in &suspects {
+        let (largest, sure) = leaks.entry(found.processes[0].0).or_default();
+        *largest = found.trend.gained_late.max(*largest);
+        if !found.shuffled {
+            *sure = sure.saturating_add(found.trend.gained_late);
+        }
+    }
+    let (mut reused, suspects): (Vec<_>, Vec<_>) = suspects.into_iter().partition(|found| {
+        let (largest, sure) = leaks[&found.processes[0].0];
+        found.shuffled && found.trend.gained_late < largest.max(sure)
+    });
+    reused.iter_mut().for_each(|found| found.shape = Shape::Reused);
+    (suspects, reused)
 }
 
 /// Joins the suspects that are the same stack in different processes.

@@ -27,6 +27,8 @@ pub enum Shape {
     GrowingBacklog,
     /// Every block is freed in its turn, a steady time later.
     Backlog,
+    /// Its pages pile up beside a larger leak, but may be freed heap that the leak fragments.
+    Reused,
     WarmUp,
     /// It grew and then levelled off.
     Cache,
@@ -44,6 +46,7 @@ impl Shape {
             Self::Burst => "burst",
             Self::GrowingBacklog => "growing_backlog",
             Self::Backlog => "backlog",
+            Self::Reused => "reused",
             Self::WarmUp => "warm_up",
             Self::Cache => "cache",
             Self::Sawtooth => "sawtooth",
