@@ -313,9 +313,13 @@ pub fn advice(findings: &Findings) -> Vec<String> {
         );
     } else if verdict == Verdict::Unexplained {
         let settings = [
-            ("jemalloc", "MALLOC_CONF=background_thread:true,dirty_decay_ms:1000"),
+            (
+                "jemalloc",
+                "MALLOC_CONF=background_thread:true,dirty_decay_ms:1000 (a build with a prefix reads it \
+                 with that prefix, as Rust's _RJEM_MALLOC_CONF)",
+            ),
             ("tcmalloc", "TCMALLOC_RELEASE_RATE=10"),
-            ("mimalloc", "MIMALLOC_PURGE_DELAY=0"),
+            ("mimalloc", "MIMALLOC_PURGE_DELAY=0 (MIMALLOC_DECOMMIT_DELAY=0 in version 2.0)"),
         ];
         for (name, setting) in settings.into_iter().filter(|(name, _)| uses(name)) {
             advice.push(format!("{name} may be holding freed memory: try {setting}."));

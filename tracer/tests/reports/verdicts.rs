@@ -305,6 +305,28 @@ fn resident_growth_is_accounted_for() {
 }
 
 #[test]
+fn unexplained_growth_names_the_setting_that_the_job_s_allocator_reads() {
+    let settings = [
+        ("jemalloc", "_RJEM_MALLOC_CONF"),
+        ("tcmalloc", "TCMALLOC_RELEASE_RATE"),
+        ("mimalloc", "MIMALLOC_DECOMMIT_DELAY"),
+    ];
+    for (allocator, _) in settings {
+        let mut job = Job::new();
+        job.add_kind(allocator, KindClass::Heap, None);
+        let site = job.site(&["main"]);
+        job.run(100, |job, tick| {
+            job.churn(site, 20);
+            job.usage = Usage { anonymous: (50 + tick) * MIB, ..<_>::default() };
+        });
+        let advice = job.json()["verdict"]["advice"].to_string();
+        for (reader, setting) in settings {
+            assert_eq!(advice.contains(setting), reader == allocator, "{advice}");
+        }
+    }
+}
+
+#[test]
 fn descriptors_that_pile_up_are_flagged_and_a_pool_of_threads_is_not() {
     let job = working(100, |job, _, tick, _| {
         let sockets = tick as u32;
