@@ -80,8 +80,10 @@ fn a_sidecar_traces_it_by_the_pids_that_they_share() {
 fn a_reused_pid_is_a_new_process() {
     let folder = scratch();
     let file = folder.path().join("job.trace");
-    // The counter is that of the new namespace.
-    let script = "for status in 1 2; do echo 500 >/proc/sys/kernel/ns_last_pid; sh -c \"exit $status\"; done; :";
+    // The counter is that of the new namespace. A passing thread of the tracer may draw 501 first.
+    let script = r#"for status in 1 2; do
+        while echo 500 >/proc/sys/kernel/ns_last_pid && sh -c "[ \$\$ != 501 ] || exit $status"; do :; done
+    done"#;
     let mut run = Command::new("unshare");
     run.args(["--pid", "--fork", "--mount-proc"]).arg(trace_path());
     finish(run.args(["run", "--mode", "exact", "-o"]).arg(&file).args(["--", "sh", "-c", script]))
