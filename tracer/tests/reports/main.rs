@@ -6,6 +6,7 @@ mod incidents;
 mod job;
 mod live;
 mod page;
+mod resident;
 mod samples;
 mod totals;
 mod verdicts;
