@@ -152,11 +152,12 @@ pub fn alerts(findings: &Findings) -> Vec<String> {
             bytes(left.headroom)
         ));
     }
-    if findings.reused_per_second() > 0.0 {
+    let reused = findings.reused_per_second();
+    if reused > 0.0 {
         alerts.push(format!(
             "Another {} is pages that blocks keep reusing: freed heap that the leak fragments, or a \
              smaller leak. `trace attach --mode sampled` tells which.",
-            rate(findings.reused_per_second())
+            rate(reused)
         ));
     }
     if let (Verdict::Unknown, Some(account)) = (findings.verdict(), findings.account()) {

@@ -1,6 +1,6 @@
 //! Builds a recording from a made-up job's calls, and runs `trace` on it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -221,6 +221,21 @@ impl Saved {
     pub fn json(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.text(arguments)).unwrap()
     }
+}
+
+/// A job that works for so many ticks of 50 ms, using one site as `step` says.
+pub fn working(
+    ticks: u64,
+    mut step: impl FnMut(&mut Job, SiteId, u64, &mut VecDeque<Held>),
+) -> Job {
+    let mut job = Job::new();
+    let (site, noise) = (job.site(&["main", "subject"]), job.site(&["main", "noise"]));
+    let mut held = VecDeque::new();
+    job.run(ticks, |job, tick| {
+        job.churn(noise, 20);
+        step(job, site, tick, &mut held);
+    });
+    job
 }
 
 #[track_caller]

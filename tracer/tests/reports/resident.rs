@@ -3,8 +3,7 @@
 use serde_json::Value;
 use tracer::model::*;
 
-use crate::job::{Job, MIB, TICK, assert_has};
-use crate::verdicts::working;
+use crate::job::{Job, MIB, TICK, assert_has, working};
 
 #[test]
 fn resident_growth_is_accounted_for() {

@@ -5,23 +5,8 @@ use std::collections::VecDeque;
 use serde_json::Value;
 use tracer::model::*;
 
-use crate::job::{Held, Job, KIB, MIB, TICK, assert_has};
+use crate::job::{Held, Job, KIB, MIB, TICK, assert_has, working};
 use crate::samples;
-
-/// A job that works for so many ticks of 50 ms, using one site as `step` says.
-pub fn working(
-    ticks: u64,
-    mut step: impl FnMut(&mut Job, SiteId, u64, &mut VecDeque<Held>),
-) -> Job {
-    let mut job = Job::new();
-    let (site, noise) = (job.site(&["main", "subject"]), job.site(&["main", "noise"]));
-    let mut held = VecDeque::new();
-    job.run(ticks, |job, tick| {
-        job.churn(noise, 20);
-        step(job, site, tick, &mut held);
-    });
-    job
-}
 
 fn free_oldest(job: &mut Job, held: &mut VecDeque<Held>, count: usize) {
     held.drain(..count.min(held.len())).for_each(|block| job.free(block));
